@@ -1,0 +1,1 @@
+"""Steer MPI programs by their global state."""

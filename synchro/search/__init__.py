@@ -1,0 +1,5 @@
+"""Parallel branch and bound."""
+
+from synchro.search.problem import Problem
+
+__all__ = ["Problem"]
