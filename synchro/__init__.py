@@ -1,1 +1,42 @@
-"""Steer MPI programs by their global state."""
+"""Steer MPI programs by their global state.
+
+Names are imported on first use, so that `import synchro` is quick and initialises no MPI.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from synchro.runtime.failure import abort_on_uncaught_exceptions
+
+if TYPE_CHECKING:
+    from synchro.core.control import Control
+    from synchro.core.errors import Cancelled, SynchroError
+    from synchro.core.predicate import Predicate, predicate
+    from synchro.core.state import Changes, State
+    from synchro.runtime.app import App
+
+__all__ = ["App", "Cancelled", "Changes", "Control", "Predicate", "State", "SynchroError", "predicate"]
+
+_HOMES = {
+    "App": "runtime.app",
+    "Cancelled": "core.errors",
+    "Changes": "core.state",
+    "Control": "core.control",
+    "Predicate": "core.predicate",
+    "State": "core.state",
+    "SynchroError": "core.errors",
+    "predicate": "core.predicate",
+}
+_PACKAGES = {"balance", "predicates", "recording", "search", "testing"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"synchro.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'synchro' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"synchro.{_HOMES[name]}"), name)
+    return value
+
+
+abort_on_uncaught_exceptions()

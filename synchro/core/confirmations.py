@@ -1,0 +1,113 @@
+"""Asks quiet members to confirm, reminds them, and says so when consistent states dry up."""
+
+from collections.abc import Callable, Iterable
+
+from synchro.core.builders import Consistent
+from synchro.core.errors import listed
+from synchro.core.events import MILLISECOND, NEVER, SECOND, Ask, Command, Notice, Remind, Silent
+from synchro.core.view import View
+
+PATIENCE = MILLISECOND
+SILENT_AFTER = SECOND // 4
+NOTICE_AFTER = 5 * SECOND
+
+
+class _Round:
+    def __init__(self, builder: Consistent, view: View) -> None:
+        self.builder = builder
+        self.view = view
+        self.number = 0
+        self.began = 0
+        self.due = NEVER
+        self.counts = (0, 0)  # the states seen and missed when one was last seen
+        self.dry_since: int | None = None
+
+
+class Confirmations:
+    def __init__(self, emit: Callable[[Command], None]) -> None:
+        self._emit = emit
+        self._rounds: list[_Round] = []
+        self._unanswered: set[int] = set()
+        self._silent: set[int] = set()
+        self._told: set[object] = set()
+        self.bursting: set[int] = set()
+        """Members that will soon send more rows anyway. Asking them would only break up their batches."""
+        self.deadline = NEVER
+
+    def follow(self, builder: Consistent, view: View) -> None:
+        self._rounds.append(_Round(builder, view))
+
+    def ask(self, members: Iterable[int]) -> None:
+        if fresh := set(members) - self._unanswered:
+            self._unanswered |= fresh
+            self._emit(Ask(tuple(sorted(fresh))))
+
+    def answered(self, member: int) -> None:
+        self._unanswered.discard(member)
+        self.bursting.discard(member)
+
+    def before(self, now: int) -> None:
+        """Hurries the rounds that are overdue, ahead of the builders' turn."""
+        if now >= self.deadline:
+            for each in self._rounds:
+                each.builder.hurry |= now >= each.due
+
+    def after(self, now: int, answered: list[int]) -> None:
+        """Asks those whom the builders are left waiting for. `answered` have just answered."""
+        self.deadline = NEVER
+        for each in self._rounds:
+            awaited = each.builder.awaited
+            if each.view.missed != each.counts[1]:
+                self._check_dry(each, now)
+            if not awaited:
+                each.due = NEVER
+                continue
+            if each.number != each.builder.rounds:
+                each.number, each.began, each.due = each.builder.rounds, now, now + PATIENCE
+                self.ask(awaited - self.bursting)
+            elif now >= each.due:
+                self._overdue(each, now)
+            elif answered:
+                self.ask(awaited.intersection(answered))  # the answer was to an earlier question
+            self.deadline = min(self.deadline, each.due)
+        if self._silent:
+            self._name_silent(
+                {member for each in self._rounds for member in each.builder.awaited & self._silent}
+            )
+
+    def _overdue(self, each: _Round, now: int) -> None:
+        awaited, waited = each.builder.awaited, now - each.began
+        each.due = now + min(waited, SILENT_AFTER)
+        if late := awaited & self._unanswered:
+            self._emit(Remind(tuple(sorted(late))))
+        self.ask(awaited)
+        if waited >= SILENT_AFTER:
+            self._name_silent(self._silent | late)
+        if waited >= NOTICE_AFTER and (untold := late - self._told):
+            self._told |= untold
+            self._emit(
+                Notice(
+                    f"consistent states have been waiting {waited / SECOND:.0f} s for {listed(sorted(untold))}, "
+                    "which may be in native code that holds the GIL; they go on when it answers"
+                )
+            )
+
+    def _name_silent(self, silent: set[int]) -> None:
+        if silent != self._silent:
+            self._silent = silent
+            self._emit(Silent(tuple(sorted(silent))))
+
+    def _check_dry(self, each: _Round, now: int) -> None:
+        view = each.view
+        if view.seen != each.counts[0] or each.dry_since is None:
+            each.dry_since = now
+        elif now - each.dry_since >= NOTICE_AFTER and view not in self._told:
+            self._told.add(view)
+            names = ", ".join(attachment.predicate.name for attachment in view.attachments)
+            self._emit(
+                Notice(
+                    f"no state has been certain for {NOTICE_AFTER // SECOND} s, so {names} is not being called: "
+                    "reports follow each other more closely than the clocks can tell; run `synchro doctor`"
+                )
+            )
+        each.counts = (view.seen, view.missed)

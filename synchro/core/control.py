@@ -1,0 +1,130 @@
+"""What a predicate can do, and what is remembered between its calls."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from synchro.core import codec
+from synchro.core.errors import suggest
+from synchro.core.events import NEVER, SECOND, Signal
+from synchro.core.predicate import Predicate
+from synchro.core.state import State
+
+if TYPE_CHECKING:
+    from synchro.core.synchronizer import Synchronizer
+
+MAX_NAME = 256
+Targets = int | str | Iterable[int] | None
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
+        raise TypeError(f"the name of a signal is a string of 1 to {MAX_NAME} characters, not {name!r:.80}")
+
+
+def resolve(to: Targets, count: int, regions: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The members that `to` names, out of `count`, in order."""
+    if type(to) is int and 0 <= to < count:
+        return (to,)
+    if to is None:
+        return tuple(range(count))
+    if isinstance(to, str):
+        if to not in regions:
+            raise ValueError(f'there is no region "{to}"{suggest(to, regions)}')
+        return regions[to]
+    members: list[Any] = list(to) if isinstance(to, Iterable) else [to]
+    for member in members:
+        if isinstance(member, (bool, np.bool_)):
+            raise TypeError("a mask does not name members; use state.members[mask]")
+        if not isinstance(member, Integral):
+            raise TypeError(f"{member!r} is not a member; members are numbered from 0 to {count - 1}")
+        if not 0 <= int(member) < count:
+            raise ValueError(f"there is no member {member}; members are numbered from 0 to {count - 1}")
+    return tuple(sorted({int(member) for member in members}))
+
+
+class Control:
+    """The second argument of a predicate."""
+
+    def __init__(self, attachment: "Attachment", synchronizer: "Synchronizer") -> None:
+        self._attachment = attachment
+        self._synchronizer = synchronizer
+        self.memory: dict[Any, Any] = {}
+        """Lasts between calls, for this attachment and this run."""
+        self.watched: Any = None
+        """The value that the predicate's `watch` gave for this state."""
+
+    @property
+    def now(self) -> float:
+        """Seconds since the start of the run."""
+        return (self._synchronizer.now - self._synchronizer.start) / SECOND
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        """Counts of the reports so far, and of the states seen and missed."""
+        return self._synchronizer.statistics()
+
+    def signal(
+        self, name: str, data: Any = None, to: Targets = None, repeat: bool = False, retain: bool = False
+    ) -> None:
+        """Sends a signal to a member, members or a region; by default to the predicate's region.
+
+        The signal that the previous call also sent is left out, unless `repeat`. With `retain`, members
+        that join later get the latest such signal too.
+        """
+        check_name(name)
+        attachment, synchronizer = self._attachment, self._synchronizer
+        predicate = attachment.predicate
+        name = predicate.signals.get(name, name)
+        targets = attachment.members if to is None else resolve(to, synchronizer.size, synchronizer.regions)
+        encoded = codec.encode(data)
+        key = (name, encoded, targets)
+        attachment.signalled.append(key)
+        if targets and (repeat or key not in attachment.standing):
+            signal = Signal(name, data, targets, 0, encoded, predicate.settle, retain, predicate.name)
+            synchronizer.send(signal, attachment)
+
+    def report(self, **fields: Any) -> None:
+        """Reports this program's state to its hub; does nothing without one."""
+
+
+class Attachment:
+    """One predicate in one run."""
+
+    def __init__(self, predicate: Predicate, synchronizer: "Synchronizer") -> None:
+        self.predicate = predicate
+        try:
+            self.members = resolve(predicate.region, synchronizer.size, synchronizer.regions)
+        except ValueError as error:
+            raise ValueError(f"the region of the predicate {predicate.name}: {error}") from None
+        if not self.members:
+            raise ValueError(f"the region of the predicate {predicate.name} has no members")
+        self.control = Control(self, synchronizer)
+        self.retired = False
+        self.signalled: list[object] = []
+        self.standing: frozenset[object] = frozenset()
+        """What the previous call signalled."""
+        self.period = round(predicate.every * SECOND) if predicate.every else NEVER
+        self.due = synchronizer.start + self.period
+        self.watching = False
+        """Whether `control.watched` holds a value."""
+        self.unhandled: set[tuple[int, int]] = set()
+        """With `settle`: (member, number of the signal) for every acknowledgement that is still to come."""
+        self.handled: dict[int, int] = {}
+        """With `settle`: by when each member had handled the last signals."""
+        self.skipped = False
+
+    def call(self, state: State, afresh: bool = False) -> None:
+        predicate = self.predicate
+        if afresh or predicate.settle:
+            self.standing = frozenset()
+        try:
+            predicate.function(state, self.control)
+        except Exception as error:
+            error.add_note(f"in the predicate {predicate.name}")
+            raise
+        if self.signalled or self.standing:
+            self.retired = predicate.once and bool(self.signalled)
+            self.standing, self.signalled = frozenset(self.signalled), []

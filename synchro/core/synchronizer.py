@@ -1,0 +1,230 @@
+"""The synchronizer: events in, commands out."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from synchro.core.backlog import Shelve, keep_in_memory
+from synchro.core.builders import Consistent, Observed, Steps
+from synchro.core.confirmations import Confirmations
+from synchro.core.control import Attachment, resolve
+from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
+from synchro.core.fields import Schema
+from synchro.core.predicate import Function, as_predicate
+from synchro.core.rows import Unpacker
+from synchro.core.timeline import Timeline
+from synchro.core.view import View
+
+Builder = Observed | Steps | Consistent
+
+
+def named_regions(regions: Mapping[str, Iterable[int]] | None, size: int) -> dict[str, tuple[int, ...]]:
+    named = {}
+    for name, members in (regions or {}).items():
+        try:
+            named[name] = resolve(members, size, {})
+        except (TypeError, ValueError) as error:
+            raise type(error)(f'in the region "{name}": {error}') from None
+    return named
+
+
+class Synchronizer:
+    """Builds global states from the members' events, and calls predicates on them.
+
+    members  how many there are
+    clocks   for each member, the number of its clock; 0 is the synchronizer's own, and the default
+    start    the time at which the run starts
+    emit     takes each command at once, in place of the list that `handle` returns
+    shelve   where rows go that must wait long
+    precise  keep clock errors small even if no predicate needs it
+    """
+
+    def __init__(
+        self,
+        members: int,
+        fields: Mapping[str, Any],
+        predicates: Iterable[Function] = (),
+        regions: Mapping[str, Iterable[int]] | None = None,
+        *,
+        clocks: Sequence[int] | None = None,
+        start: int = 0,
+        emit: Callable[[Command], None] | None = None,
+        shelve: Shelve = keep_in_memory,
+        precise: bool = False,
+    ) -> None:
+        self.size = members
+        self.schema = Schema(fields)
+        self.regions = named_regions(regions, members)
+        self.start = self.now = start
+        self.finished: set[int] = set()
+        self._commands: list[Command] = []
+        self._emit = emit or self._commands.append
+        self._reports = self._signals = 0
+        self._unpackers = [Unpacker(self.schema, member) for member in range(members)]
+        self._confirmations = Confirmations(self._emit)
+        self._builders: dict[View, Builder] = {}
+        self._for_reports: list[list[Observed | Consistent]] = [[] for _ in range(members)]
+        self._for_steps: list[list[Steps]] = [[] for _ in range(members)]
+        self._for_confirmations: list[list[Consistent]] = [[] for _ in range(members)]
+        clocks = clocks or [0] * members
+        attached = [self._attach(Attachment(as_predicate(each), self), clocks, shelve) for each in predicates]
+        self._timed = [pair for pair in attached if pair[0].predicate.every]
+        self._settling = [pair for pair in attached if pair[0].predicate.settle]
+        self._timers_due = min((attachment.due for attachment, _ in self._timed), default=NEVER)
+        kinds = {view.kind for view in self._builders}
+        self.wants_steps = "step" in kinds
+        quiet = "consistent" in kinds and len(set(clocks)) > 1
+        self._timeline = Timeline(clocks, precise or quiet, quiet, self._confirmations.ask, self._emit)
+
+    def _attach(
+        self, attachment: Attachment, clocks: Sequence[int], shelve: Shelve
+    ) -> tuple[Attachment, View]:
+        kind, members = attachment.predicate.on, attachment.members
+        view = next((each for each in self._builders if (each.kind, each.members) == (kind, members)), None)
+        if view is None:
+            view = View(kind, members, self.size, self.schema, self.start)
+            builder: Builder
+            routes: list[list[list[Any]]]
+            if kind == "observed":
+                builder, routes = Observed(view.advance), [self._for_reports]
+            elif kind == "step":
+                builder, routes = Steps(members, view.advance, shelve), [self._for_steps]
+            else:
+                builder = Consistent(members, clocks, view.advance, shelve)
+                routes = [self._for_reports, self._for_confirmations]
+                self._confirmations.follow(builder, view)
+            self._builders[view] = builder
+            for route in routes:
+                for member in members:
+                    route[member].append(builder)
+        view.attachments.append(attachment)
+        return attachment, view
+
+    @property
+    def ready(self) -> bool:
+        """Whether the members may begin. Until then the synchronizer is reading their clocks."""
+        return self._timeline.ready
+
+    @property
+    def deadline(self) -> int:
+        """When `handle` must be called next, even with no event."""
+        return min(self._confirmations.deadline, self._timeline.deadline, self._timers_due)
+
+    def statistics(self) -> dict[str, Any]:
+        """Counts so far. A state is missed when the clocks cannot show that it existed."""
+        counts: dict[str, Any] = {"reports": self._reports, "signals": self._signals}
+        counts["seen"] = dict.fromkeys(("consistent", "observed", "step"), 0)
+        for view in self._builders:
+            counts["seen"][view.kind] += view.seen
+        counts["missed"] = sum(view.missed for view in self._builders)
+        counts["clock_error"] = max(self._timeline.errors(), default=0) / SECOND
+        return counts
+
+    def handle(self, *events: Event, now: int | None = None) -> list[Command]:
+        """Takes the events that have arrived by `now`, and calls the predicates on the states they complete."""
+        if now is None:
+            now = self.now
+        self.now = now
+        answered: list[int] = []
+        acknowledgements: list[Handled] = []
+        for event in events:
+            if isinstance(event, Batch):
+                self._take(event)
+            elif isinstance(event, Confirmed):
+                self._confirm(event)
+                answered.append(event.member)
+            elif isinstance(event, Handled):
+                acknowledgements.append(event)
+            else:
+                self._take(self._unpackers[event.member].batch(event))
+        self._confirmations.before(now)
+        for builder in self._builders.values():
+            builder.advance()
+        if self._settling:
+            self._settle(acknowledgements)
+        self._confirmations.after(now, answered)
+        if now >= self._timeline.deadline:
+            self._timeline.tick(now)
+        if now >= self._timers_due:
+            self._call_timers()
+        commands = self._commands.copy()
+        self._commands.clear()
+        return commands
+
+    def send(self, signal: Signal, attachment: Attachment | None = None) -> None:
+        """Numbers a signal and sends it."""
+        self._signals += 1
+        signal.number = self._signals
+        if attachment and signal.acknowledge:
+            attachment.unhandled |= {
+                (member, signal.number) for member in signal.to if member not in self.finished
+            }
+        self._emit(signal)
+
+    def _take(self, batch: Batch) -> None:
+        member = batch.member
+        rows = reports = self._unpackers[member].rows(batch)
+        if member in self._timeline.foreign:
+            rows = reports = self._timeline.map(member, rows, self.now)
+        marks = rows.records["mark"]
+        leaves = marks.item(-1) < 0
+        bulk_size = sum(len(data) for _, _, data in batch.bulk) if batch.bulk else 0
+        if batch.has_steps:
+            reports = rows.take(np.flatnonzero(marks <= 0))
+        if batch.has_steps or leaves:
+            for steps in self._for_steps[member]:
+                steps.add(member, rows.take(marks.nonzero()[0]), bulk_size)
+        if count := len(reports.records):
+            self._reports += count - leaves
+            for builder in self._for_reports[member]:
+                builder.add(member, reports, bulk_size)
+        if count > 1:
+            self._confirmations.bursting.add(member)
+        else:
+            self._confirmations.bursting.discard(member)
+        if leaves:
+            self._leave(member)
+
+    def _leave(self, member: int) -> None:
+        self.finished.add(member)
+        self._timeline.leave(member)
+        for builder in self._for_confirmations[member]:
+            builder.confirm(member, NEVER)
+        for attachment, _ in self._settling:
+            if owed := {pair for pair in attachment.unhandled if pair[0] == member}:
+                attachment.unhandled -= owed
+                attachment.handled[member] = -NEVER
+
+    def _confirm(self, event: Confirmed) -> None:
+        member = event.member
+        if event.asked is not None:
+            self._confirmations.answered(member)
+            if member in self._timeline.foreign and event.answered is not None:
+                self._timeline.read(member, event.time, event.asked, event.answered)
+        earliest, _ = self._timeline.interval(member, event.time)
+        for builder in self._for_confirmations[member]:
+            builder.confirm(member, earliest)
+
+    def _settle(self, acknowledgements: list[Handled]) -> None:
+        for attachment, view in self._settling:
+            for event in acknowledgements:
+                if (event.member, event.number) in attachment.unhandled:
+                    attachment.unhandled.remove((event.member, event.number))
+                    earliest, latest = self._timeline.interval(event.member, event.time)
+                    # An observed state needs no comparison of times: the acknowledgement came in order.
+                    times = {"observed": -NEVER, "step": earliest, "consistent": latest}
+                    attachment.handled[event.member] = times[view.kind]
+            if attachment.skipped:
+                view.offer(attachment, current=self._is_current(view))
+
+    def _is_current(self, view: View) -> bool:
+        builder = self._builders[view]
+        return not (isinstance(builder, Consistent) and builder.waiting)
+
+    def _call_timers(self) -> None:
+        for attachment, view in self._timed:
+            if self.now >= attachment.due:
+                attachment.due += attachment.period * (1 + (self.now - attachment.due) // attachment.period)
+                view.offer(attachment, timer=True, current=self._is_current(view))
+        self._timers_due = min((each.due for each, _ in self._timed if not each.retired), default=NEVER)

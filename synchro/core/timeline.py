@@ -1,0 +1,132 @@
+"""Keeps the members' clocks on one timeline: when to read them, and where their quiet windows lie."""
+
+import heapq
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from synchro.core.clocks import ClockBounds, quiet_period
+from synchro.core.errors import listed
+from synchro.core.events import MILLISECOND, NEVER, SECOND, Command, Notice, Quiet
+from synchro.core.rows import Rows
+
+FIRST_READINGS = 8
+BUSY_REFRESH = 50 * MILLISECOND
+IDLE_REFRESH = SECOND
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self.bounds = ClockBounds()
+        self.stamps: dict[int, int] = {}  # for each member still at work, the latest stamp heard from it
+        self.turn = 0
+        self.offset = 0  # the quiet window that the members were last given
+        self.half_width = 0
+
+
+class Timeline:
+    """`clocks` numbers each member's clock; 0 is the synchronizer's own, which needs no mapping."""
+
+    def __init__(
+        self,
+        clocks: Sequence[int],
+        precise: bool,
+        quiet: bool,
+        ask: Callable[[Sequence[int]], None],
+        emit: Callable[[Command], None],
+    ) -> None:
+        self._precise = precise
+        self._quiet = quiet
+        self._ask = ask
+        self._emit = emit
+        numbered = {number: _Clock() for number in sorted(set(clocks) - {0})}
+        self._clocks = list(numbered.values())
+        self.foreign = {member: numbered[number] for member, number in enumerate(clocks) if number}
+        for member, clock in self.foreign.items():
+            clock.stamps[member] = -NEVER
+        self._unread = len(self._clocks)
+        self._busy_until = -NEVER
+        self._due = [(-NEVER, index) for index in range(len(self._clocks))]
+        self.deadline = self._due[0][0] if self._due else NEVER
+
+    @property
+    def ready(self) -> bool:
+        """Whether every clock has been read well enough for reports to begin."""
+        return not self._unread
+
+    def errors(self) -> list[int]:
+        """The present error of each clock that has been read."""
+        return [clock.bounds.outlook(0)[1] for clock in self._clocks if clock.bounds.readings]
+
+    def map(self, member: int, rows: Rows, now: int) -> Rows:
+        """The rows of a member with a foreign clock, on the shared timeline."""
+        clock = self.foreign[member]
+        records = np.frombuffer(bytearray(rows.records), rows.records.dtype)
+        clock.stamps[member] = records["time"].item(-1)
+        clock.bounds.map(records["time"], records["error"])
+        if self._precise:
+            if now >= self._busy_until:
+                self._spread(now)
+            self._busy_until = now + IDLE_REFRESH
+        return Rows(rows.schema, records, rows.bulk)
+
+    def interval(self, member: int, stamp: int) -> tuple[int, int]:
+        if (clock := self.foreign.get(member)) is None:
+            return stamp, stamp
+        if member in clock.stamps:
+            clock.stamps[member] = stamp
+        return clock.bounds.interval(stamp)
+
+    def leave(self, member: int) -> None:
+        if member in self.foreign:
+            del self.foreign[member].stamps[member]
+
+    def read(self, member: int, stamp: int, asked: int, answered: int) -> None:
+        """Takes the round trip of one question to a member with a foreign clock."""
+        clock = self.foreign[member]
+        if not clock.bounds.add(stamp, asked, answered):
+            self._emit(
+                Notice(
+                    f"the clock of {listed([member])} jumped, or drifts faster than was assumed; the consistent "
+                    "states just before this may not have existed, and the assumption is now wider"
+                )
+            )
+        readings = clock.bounds.readings
+        if readings < FIRST_READINGS:
+            self._ask([member])
+            return
+        self._unread -= readings == FIRST_READINGS
+        if readings % 1024 == 0 and clock.stamps:
+            clock.bounds.forget_before(min(clock.stamps.values()))
+        if self._quiet:
+            self._place_window(clock)
+
+    def tick(self, now: int) -> None:
+        refresh = BUSY_REFRESH if now < self._busy_until else IDLE_REFRESH
+        while self._due[0][0] <= now:
+            due, index = self._due[0]
+            clock = self._clocks[index]
+            if clock.stamps:
+                # In turn, so that one member stuck in native code does not leave its clock unread.
+                self._ask([list(clock.stamps)[clock.turn % len(clock.stamps)]])
+                clock.turn += 1
+            if due + refresh <= now:
+                due = now + refresh * index // len(self._clocks)
+            heapq.heapreplace(self._due, (due + refresh, index))
+        self.deadline = self._due[0][0]
+
+    def _spread(self, now: int) -> None:
+        """Reads the clocks soon, one after another: answers that queue up make poor readings."""
+        count = len(self._clocks)
+        self._due = [(now + BUSY_REFRESH * index // count, index) for index in range(count)]
+        self.deadline = now
+
+    def _place_window(self, clock: _Clock) -> None:
+        """Keeps the clock's stamps clear of the instants at which all members' states are certain."""
+        offset, error = clock.bounds.outlook(BUSY_REFRESH)
+        if abs(offset - clock.offset) + error < clock.half_width <= 3 * error:
+            return
+        clock.offset, clock.half_width = offset, error * 3 // 2
+        width = 2 * clock.half_width
+        period = quiet_period(width)
+        self._emit(Quiet(tuple(clock.stamps), (-offset - clock.half_width) % period, width, period))

@@ -1,0 +1,134 @@
+"""One kind of state for one region: its table of local states, and the calls of its predicates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from synchro.core.control import Attachment
+from synchro.core.fields import Schema
+from synchro.core.rows import Array, Rows
+from synchro.core.state import Changes, Members, State
+
+
+class View:
+    def __init__(self, kind: str, members: tuple[int, ...], size: int, schema: Schema, start: int) -> None:
+        self.kind = kind
+        self.members = Members(members)
+        self.attachments: list[Attachment] = []
+        self.seen = 0
+        self.missed = 0
+        self._start = start
+        self._slots = np.zeros(size, np.intp)
+        self._slots[list(members)] = range(len(members))
+        self._table = Rows.initial(schema, members, start)
+        self._newest = self._snapshot()
+
+    def advance(self, rows: Rows, cuts: Sequence[int] | Array) -> None:
+        """Applies `rows`, and offers the predicates the state after each of `cuts`."""
+        slots = self._slots.take(rows.records["member"])
+        self.seen += len(cuts)
+        if self.kind == "consistent":
+            self.missed += len(slots) - len(cuts)
+        done = 0
+        if len(cuts):
+            choices, stops = self._choose(rows, slots, cuts)
+            for cut in stops:
+                self._apply(rows, slots, done, cut + 1)
+                done = cut + 1
+                self._newest = self._snapshot()
+                for attachment, chosen in choices:
+                    if chosen is not None:
+                        if cut not in chosen:
+                            continue
+                        attachment.control.watched = chosen[cut]
+                    self.offer(attachment)
+        if done < len(slots):
+            self._apply(rows, slots, done, len(slots))
+
+    def offer(self, attachment: Attachment, timer: bool = False, current: bool = False) -> None:
+        """Calls the predicate on the newest state, unless it is settling.
+
+        `current` says that no newer state is waiting, so that this one still holds.
+        """
+        if attachment.retired:
+            return
+        if attachment.unhandled or (attachment.handled and self._predates(attachment.handled, current)):
+            attachment.skipped = attachment.skipped or not timer
+            return
+        if attachment.handled:
+            attachment.handled, attachment.skipped = {}, False
+        attachment.call(State(self._newest, self.members, self._start, attachment.predicate.fields), timer)
+
+    def _predates(self, handled: dict[int, int], current: bool) -> bool:
+        times = self._newest.records["time"]
+        if self.kind == "step":
+            return any(
+                times[self._slots[member]] < time
+                for member, time in handled.items()
+                if member in self.members
+            )
+        return not current and bool(times.max() < max(handled.values()))
+
+    def _choose(
+        self, rows: Rows, slots: Array, cuts: Sequence[int] | Array
+    ) -> tuple[list[tuple[Attachment, dict[int, Any] | None]], Sequence[int]]:
+        """For each predicate the cuts that it wants, or None for all; and the cuts at which to stop."""
+        choices: list[tuple[Attachment, dict[int, Any] | None]] = []
+        changes = None
+        last = int(cuts[-1])
+        stops, everywhere = {last}, False
+        for attachment in self.attachments:
+            predicate = attachment.predicate
+            if attachment.retired:
+                continue
+            chosen: dict[int, Any] | None = None
+            if predicate.watch:
+                places = np.arange(len(cuts)) if isinstance(cuts, range) else np.asarray(cuts)
+                changes = changes or Changes(self._table, rows, slots, places)
+                chosen = _watch(attachment, changes, places)
+            elif predicate.latest:
+                chosen = {last: None}
+            everywhere |= chosen is None
+            stops.update(chosen or ())
+            choices.append((attachment, chosen))
+        if everywhere:
+            return choices, cuts.tolist() if isinstance(cuts, np.ndarray) else cuts
+        return choices, sorted(stops)
+
+    def _apply(self, rows: Rows, slots: Array, start: int, stop: int) -> None:
+        table = self._table
+        if stop - start == 1:
+            table.records[slots[start]] = rows.records[start]
+        else:
+            table.records.put(slots[start:stop], rows.records[start:stop])
+        if table.bulk is not None and rows.bulk is not None:
+            table.bulk[slots[start:stop]] = rows.bulk[start:stop]
+
+    def _snapshot(self) -> Rows:
+        table = self._table
+        records = np.frombuffer(table.records.tobytes(), table.schema.dtype)  # over bytes, so read-only
+        return Rows(table.schema, records, None if table.bulk is None else table.bulk.copy())
+
+
+def _watch(attachment: Attachment, changes: Changes, cuts: Array) -> dict[int, Any]:
+    """The cuts at which the watched value changes, each with the new value."""
+    predicate = attachment.predicate
+    assert predicate.watch
+    changes.names = predicate.fields
+    try:
+        values = np.asarray(predicate.watch(changes))
+        if values.shape != cuts.shape:
+            raise ValueError(
+                f"a watch gives one value for each of {len(cuts)} states, not shape {values.shape}"
+            )
+    except Exception as error:
+        error.add_note(f"in the watch of the predicate {predicate.name}")
+        raise
+    if predicate.latest:
+        values, cuts = values[-1:], cuts[-1:]
+    differs = np.empty(len(values), bool)
+    differs[0] = not attachment.watching or values[0] != attachment.control.watched
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    attachment.watching = True
+    return dict(zip(cuts[differs].tolist(), values[differs].tolist(), strict=True))

@@ -1,0 +1,1 @@
+"""App, the workers, the synchronizer rank and the doorbell: the only door to MPI."""

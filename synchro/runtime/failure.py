@@ -1,0 +1,71 @@
+"""Ends the whole job when one rank fails. It imports no MPI: without one, Python behaves as ever."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+import traceback
+from types import TracebackType
+from typing import Any, NoReturn
+
+CHECKPOINTED = 75
+INTERRUPTED = 130
+
+
+def world() -> Any:
+    """The world communicator, if MPI is running and there are other ranks that could be left waiting."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
+        return mpi.COMM_WORLD
+    return None
+
+
+def describe(error: BaseException, who: str) -> tuple[str, int]:
+    """The report of a failure, and the job's exit status."""
+    status, verb = 1, "failed"
+    if isinstance(error, KeyboardInterrupt):
+        status, verb = INTERRUPTED, "was interrupted"
+    elif isinstance(error, SystemExit):
+        verb = f"called sys.exit({error.code!r}) in the middle of the run"
+        # The other ranks have not finished, so the job must look neither complete nor checkpointed.
+        if isinstance(error.code, int) and error.code % 256 not in (0, CHECKPOINTED):
+            status = error.code % 256
+    return f"synchro: {who} {verb}:\n" + "".join(traceback.format_exception(error)), status
+
+
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def abort(text: str, status: int) -> NoReturn:
+    """Prints `text` and ends every rank, without waiting for threads or exit handlers."""
+    flush_output()
+    with contextlib.suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as stderr:
+        stderr.write(text)
+    time.sleep(0.1)  # a launcher drops the output that it has not forwarded when the abort reaches it
+    if comm := world():
+        comm.Abort(status)
+    os._exit(status)
+
+
+def abort_in_turn(text: str, status: int, rank: int, delay: float = 0.0) -> NoReturn:
+    """Lets lower ranks go first, so that a failure on all ranks is printed once."""
+    flush_output()
+    with contextlib.suppress(KeyboardInterrupt):
+        time.sleep(delay + 0.6 * math.log2(1 + rank))
+    abort(text, status)
+
+
+def abort_on_uncaught_exceptions() -> None:
+    """Without this, a rank that raises outside a run waits in MPI_Finalize, and the others wait for it."""
+    earlier, pid = sys.excepthook, os.getpid()
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if os.getpid() == pid and (comm := world()):
+            abort_in_turn(*describe(error, f"rank {comm.rank}"), comm.rank)
+        earlier(kind, error, trace)
+
+    sys.excepthook = hook
