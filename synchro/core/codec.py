@@ -29,7 +29,9 @@ class _Kind:
 def _array(parts: list[Any]) -> Any:
     descriptor, shape, data = parts
     dtype = descr_to_dtype(descriptor)
-    return np.frombuffer(bytearray(data), dtype).reshape(shape) if data else np.zeros(shape, dtype)
+    if dtype.itemsize:
+        return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)
+    return np.zeros(shape, dtype)
 
 
 # The position in this table is the stored extension code: add at the end only.
@@ -42,8 +44,10 @@ _KINDS = [
     _Kind(lambda parts: range(*parts)),
     _Kind(_array),
     _Kind(lambda parts: _array(parts)[()]),
+    _Kind(lambda parts: np.str_(str.__str__(*parts))),
+    _Kind(lambda parts: np.bytes_(bytes.__bytes__(*parts))),
 ]
-_TUPLE, _SET, _FROZENSET, _COMPLEX, _BIG, _RANGE, _ARRAY, _SCALAR = (
+_TUPLE, _SET, _FROZENSET, _COMPLEX, _BIG, _RANGE, _ARRAY, _SCALAR, _NUMPY_STR, _NUMPY_BYTES = (
     msgpack.ExtType(code, b"") for code in range(len(_KINDS))
 )
 _COLLECTIONS: dict[type, Any] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
@@ -55,7 +59,8 @@ _BINARY_OR_EXTENSION = re.compile(rb"[\xc4-\xc9\xd4-\xd8]")
 def _refusal(value: Any) -> EncodeError:
     return EncodeError(
         f"a value of type {type(value).__qualname__} would not come back as it was; use None, bool, int, "
-        "float, complex, str, bytes, list, tuple, set, dict, range, or NumPy scalars and arrays without objects"
+        "float, complex, str, bytes, list, tuple, set, dict, range, or plain NumPy scalars and arrays "
+        "without objects"
     )
 
 
@@ -69,11 +74,33 @@ def _as_list(value: Any) -> list[Any]:
         return [_COMPLEX, value.real, value.imag]
     if kind is range:
         return [_RANGE, value.start, value.stop, value.step]
-    if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+    # These two would lose their trailing NULs on the way through an array.
+    if kind is np.str_:
+        return [_NUMPY_STR, str.__str__(value)]
+    if kind is np.bytes_:
+        return [_NUMPY_BYTES, bytes.__bytes__(value)]
+    if kind is np.ndarray or isinstance(value, np.generic):
         array = np.asarray(value)
-        head = _ARRAY if kind is np.ndarray else _SCALAR
-        return [head, dtype_to_descr(array.dtype), list(array.shape), array.tobytes()]
+        if kind in (np.ndarray, array.dtype.type) and (descriptor := _describe(array.dtype)) is not None:
+            head = _ARRAY if kind is np.ndarray else _SCALAR
+            return [head, descriptor, list(array.shape), array.tobytes()]
     raise _refusal(value)
+
+
+def _describe(dtype: np.dtype[Any]) -> Any:
+    """What `descr_to_dtype` makes this type from, or None if nothing does."""
+    if dtype.hasobject or dtype.metadata:
+        return None
+    if dtype.char in "qQ":  # by size alone, a long long would come back as a long
+        return dtype.str[0] + dtype.char
+    if dtype.kind in "biufc":
+        return dtype.str
+    try:
+        descriptor = dtype_to_descr(dtype)
+    except ValueError:  # its fields overlap or are out of order
+        return None
+    back = descr_to_dtype(descriptor)
+    return descriptor if back == dtype and back.type is dtype.type else None
 
 
 def _refuse_lookalikes(value: Any) -> None:
@@ -91,9 +118,12 @@ def _refuse_lookalikes(value: Any) -> None:
 
 def encode(value: Any) -> bytes:
     try:
+        # msgpack packs one level deeper than it unpacks. The list uses that level up; its byte is cut off.
         data: bytes = msgpack.packb(
-            value, default=_as_list, strict_types=True, unicode_errors="surrogatepass"
-        )
+            [value], default=_as_list, strict_types=True, unicode_errors="surrogatepass"
+        )[1:]
+    except BufferError:
+        raise _refusal(memoryview(b"")) from None
     except ValueError as error:
         raise EncodeError(
             f"the value contains itself, nests deeper than {MAX_DEPTH} levels, or is too large ({error})"
@@ -105,18 +135,27 @@ def encode(value: Any) -> bytes:
     return data
 
 
-def _from_list(items: list[Any]) -> Any:
-    return items[0].build(items[1:]) if items and type(items[0]) is _Kind else items
-
-
-def _kind(code: int, _: bytes) -> _Kind:
-    return _KINDS[code]
-
-
 def decode(data: bytes | bytearray | memoryview) -> Any:
+    unused: list[_Kind] = []
+
+    def kind(code: int, _: bytes) -> _Kind:
+        unused.append(_KINDS[code])
+        return unused[-1]
+
+    def from_list(items: list[Any]) -> Any:
+        return unused.pop().build(items[1:]) if items and type(items[0]) is _Kind else items
+
     try:
-        return msgpack.unpackb(
-            data, ext_hook=_kind, list_hook=_from_list, strict_map_key=False, unicode_errors="surrogatepass"
+        value = msgpack.unpackb(
+            data,
+            ext_hook=kind,
+            list_hook=from_list,
+            max_ext_len=0,  # ours are empty, and msgpack would build its own timestamps without asking
+            strict_map_key=False,
+            unicode_errors="surrogatepass",
         )
     except Exception as error:
         raise DecodeError(f"not an encoded value ({type(error).__name__}: {error})") from error
+    if unused:
+        raise DecodeError("not an encoded value (a type marker heads no list)")
+    return value
