@@ -13,6 +13,8 @@ from synchro.core.rows import Rows
 FIRST_READINGS = 8
 BUSY_REFRESH = 50 * MILLISECOND
 IDLE_REFRESH = SECOND
+LEEWAY = 10 * MILLISECOND
+"""How long after the `now` that comes with it a row may have been stamped, before its clock is blamed."""
 
 
 class _Clock:
@@ -32,7 +34,7 @@ class Timeline:
         clocks: Sequence[int],
         precise: bool,
         quiet: bool,
-        ask: Callable[[Sequence[int]], None],
+        ask: Callable[[Sequence[int]], object],
         emit: Callable[[Command], None],
     ) -> None:
         self._precise = precise
@@ -62,8 +64,12 @@ class Timeline:
         """The rows of a member with a foreign clock, on the shared timeline."""
         clock = self.foreign[member]
         records = np.frombuffer(bytearray(rows.records), rows.records.dtype)
-        clock.stamps[member] = records["time"].item(-1)
-        clock.bounds.map(records["time"], records["error"])
+        times = records["time"]
+        clock.stamps[member] = stamp = times.item(-1)
+        # A row placed far in the future would drag all later ones along, since their order must hold.
+        if not clock.bounds.cap(stamp, now + LEEWAY):
+            self._blame(member)
+        clock.bounds.map(times, records["error"])
         if self._precise:
             if now >= self._busy_until:
                 self._spread(now)
@@ -84,22 +90,27 @@ class Timeline:
     def read(self, member: int, stamp: int, asked: int, answered: int) -> None:
         """Takes the round trip of one question to a member with a foreign clock."""
         clock = self.foreign[member]
-        if not clock.bounds.add(stamp, asked, answered):
-            self._emit(
-                Notice(
-                    f"the clock of {listed([member])} jumped, or drifts faster than was assumed; the consistent "
-                    "states just before this may not have existed, and the assumption is now wider"
-                )
-            )
+        agrees = clock.bounds.add(stamp, asked, answered)
+        if not agrees:
+            self._blame(member)
         readings = clock.bounds.readings
         if readings < FIRST_READINGS:
             self._ask([member])
             return
         self._unread -= readings == FIRST_READINGS
-        if readings % 1024 == 0 and clock.stamps:
+        if readings % 32 == 0 and clock.stamps:
             clock.bounds.forget_before(min(clock.stamps.values()))
-        if self._quiet:
+        if self._quiet and agrees:  # a lone reading may be a very slow one
             self._place_window(clock)
+
+    def _blame(self, member: int) -> None:
+        self._emit(
+            Notice(
+                f"the clock of {listed([member])} jumped, or drifts faster than was assumed; the consistent "
+                "states around this time may not have existed, and the assumption is now wider"
+            )
+        )
+        self._ask([member])
 
     def tick(self, now: int) -> None:
         refresh = BUSY_REFRESH if now < self._busy_until else IDLE_REFRESH
