@@ -78,13 +78,14 @@ class Consistent:
         self._clocks = np.array(clocks) if len({clocks[member] for member in members}) > 1 else None
         self._latest = -NEVER
         self._swept = -NEVER
-        self._target = -NEVER
         self._overlap = 0
+        self.target = -NEVER
+        """The time up to which the present round needs confirmations."""
         self.awaited: set[int] = set()
         """The members that the present round waits for."""
         self.rounds = 0
         self.hurry = False
-        """Whether the round is overdue, so that every state is to be released as soon as it can be."""
+        """Set to release what can be released, once, though the round is not over. That costs a sort."""
 
     @property
     def waiting(self) -> bool:
@@ -100,7 +101,7 @@ class Consistent:
     def confirm(self, member: int, time: int) -> None:
         if time > self._confirmed[member]:
             self._confirmed[member] = time
-            if time >= self._target:
+            if time >= self.target:
                 self.awaited.discard(member)
 
     def advance(self) -> None:
@@ -111,10 +112,10 @@ class Consistent:
             if not self._backlog:
                 self.awaited.clear()
             elif not self.awaited:
-                self._target = target = max(self._latest, horizon + 1)
+                self.target = target = max(self._latest, horizon + 1)
                 self.awaited = {member for member, time in self._confirmed.items() if time < target}
                 self.rounds += 1
-                self.hurry = False
+        self.hurry = False
         self._backlog.trim()
 
     def _sweep(self, horizon: int) -> None:
