@@ -4,6 +4,8 @@ import heapq
 from collections.abc import Callable, Iterator
 from itertools import count
 
+import numpy as np
+
 from synchro.core.rows import Array, Rows
 
 Shelve = Callable[[Rows], Callable[[], Rows]]
@@ -38,7 +40,15 @@ class Backlog:
         """Shelves what waits in memory, if that is much."""
         if self._size > MEMORY_LIMIT:
             rows, keys = self._sorted()
-            heapq.heappush(self._shelf, (keys.item(0), next(self._serial), self._shelve(rows)))
+            # A member's next row may have the key of its last, and only rows kept together keep their order.
+            members = rows.records["member"]
+            last = np.full(members.max() + 1, keys.item(0))
+            np.maximum.at(last, members, keys)
+            stays = keys == last.take(members)
+            self._parts.append(rows.take(np.flatnonzero(stays)))
+            if len(goes := np.flatnonzero(~stays)):
+                fetch = self._shelve(rows.take(goes))
+                heapq.heappush(self._shelf, (keys.item(goes.item(0)), next(self._serial), fetch))
 
     def runs(self, horizon: int) -> Iterator[tuple[Rows, Array, int]]:
         """Yields sorted rows, their keys, and the key up to which none is missing.
