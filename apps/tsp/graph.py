@@ -42,9 +42,9 @@ class Graph:
             leaving = apart.min(axis=1)
             self.penalty = -np.concatenate([(apart - leaving[:, None]).min(axis=0), leaving])
         # On a grid, every small step from equal penalties loses, and the ascent would never leave them.
-        self.penalty += (self.penalty * np.random.default_rng(0).uniform(-0.2, 0.2, self.vertices)).astype(
-            int
-        )
+        nearest = np.sort(apart, axis=1)[:, : min(6, n - 1)]
+        noise = int(np.median(np.ptp(nearest, axis=1))) // 4
+        self.penalty += np.random.default_rng(0).integers(-noise, noise + 1, self.vertices)
         self.state = np.where(required, REQUIRED, FREE).astype(np.int8)
 
     def length(self, bound: int) -> int:
@@ -54,6 +54,11 @@ class Graph:
     def cutoff(self, best: float) -> int:
         """The highest scaled cost of a tour that is shorter than `best`."""
         return (int(min(best, self.longest_tour + 1)) - 1) // self.unit * self.scale
+
+    def surcharges(self, penalty: Ints) -> Ints:
+        """Penalties as an amount to add to each weight. All tours grow alike, and good edges stand out."""
+        rounded = penalty // self.scale * self.unit
+        return rounded[-self.cities :, None] + rounded[: self.cities]
 
     def tour(self, cycle: Ints) -> list[int]:
         """The cities in the order of travel, given the rows of `edges` that form a tour."""

@@ -8,37 +8,37 @@ from .instance import Instance, Ints
 NEIGHBOURS = 8
 # Kicks in one run. Several short runs beat a long one, which settles in one valley.
 KICKS_PER_CITY = 25
-KICKS_IN_ALL = 30_000
+KICKS_IN_ALL = 20_000
 LONGEST_KICK = 50
 
 
-def good_tour(instance: Instance, seed: int) -> list[int] | None:
-    """A short tour, or None if none was found that has all the fixed edges."""
+def good_tour(instance: Instance, seed: int, surcharges: Ints | int = 0) -> list[int] | None:
+    """A short tour of four cities or more, or None if none was found that has all the fixed edges."""
     n = instance.cities
-    weights = _favouring_fixed_edges(instance)
+    weights = np.ascontiguousarray(instance.weights + surcharges, np.int64)
+    _favour_fixed_edges(instance, weights)
     near = _neighbours(weights)
     rng = np.random.default_rng(seed)
-    kicks = min(KICKS_PER_CITY * n, KICKS_IN_ALL // 2)
+    # A kick costs more in a long tour.
+    allowed = KICKS_IN_ALL * 500 // max(n, 500)
+    kicks = min(KICKS_PER_CITY * n, allowed)
     ends = np.zeros(6, np.int64)
     tours = []
-    for _ in range(min(1 + n // 12, KICKS_IN_ALL // (kicks + 5 * n))):
+    for _ in range(min(1 + n // 12, allowed // kicks)):
         tour = _nearest_neighbour_tour(weights, int(rng.integers(n)))
-        if n > 3:
-            sizes = rng.integers(1, min(LONGEST_KICK, (n - 1) // 3) + 1, (kicks, 4))
-            sizes[:, 0] = rng.integers(n, size=kicks)
-            _iterate(weights, near, instance.symmetric, tour, sizes, np.zeros((4, n), np.int64), ends)
+        sizes = rng.integers(1, min(LONGEST_KICK, (n - 1) // 3) + 1, (kicks, 4))
+        sizes[:, 0] = rng.integers(n, size=kicks)
+        _iterate(weights, near, instance.symmetric, tour, sizes, np.zeros((4, n), np.int64), ends)
         tours.append(tour.tolist())
     return min(filter(instance.allows, tours), key=instance.length, default=None)
 
 
-def _favouring_fixed_edges(instance: Instance) -> Ints:
-    weights = instance.weights.astype(np.int64, order="C")
+def _favour_fixed_edges(instance: Instance, weights: Ints) -> None:
     reward = 4 * int(np.ptp(weights)) + 1
     for a, b in instance.fixed:
         weights[a, b] -= reward
         if instance.symmetric:
             weights[b, a] -= reward
-    return weights
 
 
 def _neighbours(weights: Ints) -> Ints:
@@ -67,7 +67,6 @@ def _reverse(tour: Ints, place: Ints, start: int, count: int, step: int) -> None
         tour[i], tour[j] = tour[j], tour[i]
         place[tour[i]], place[tour[j]] = i, j
         i, j = i + step, j - step
-        # Position -1 is valid in an index, but not in `place`.
         i = 0 if i == n else n - 1 if i < 0 else i
         j = 0 if j == n else n - 1 if j < 0 else j
 
@@ -160,7 +159,9 @@ def _iterate(
             for i in range(n):
                 tour[i], place[best[i]] = best[i], i
         # The kick turns three stretches B C D into D C B, which no single move undoes.
-        start, total, forward = kicks[k, 0], kicks[k, 1] + kicks[k, 2] + kicks[k, 3], np.int64(1)
+        start, total = kicks[k, 0], kicks[k, 1] + kicks[k, 2] + kicks[k, 3]
+        # A literal 1 would have Numba compile `_reverse` a second time.
+        forward = int(total > 0)
         excess = 0
         for sign in range(-1, 2, 2):
             at = start

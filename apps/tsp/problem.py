@@ -22,12 +22,12 @@ Subproblem = tuple[int, float, Packed]
 Node = Tour | Subproblem
 
 OPENING = Effort(rounds=300, patience=20, pace=0.1, blend=0.1)
-VISIT = Effort(rounds=60, patience=6, pace=0.3, blend=0.15)
-PROBE = Effort(rounds=25, patience=4, pace=0.3, blend=0.2)
+VISIT = Effort(rounds=120, patience=8, pace=0.2, blend=0.2)
+PROBE = Effort(rounds=25, patience=2, pace=0.15, blend=0.4)
 SETTLED_PACE = 1e-4
-CANDIDATES = 8
+CANDIDATES = 10
 # Edges times rounds in one call of `bound` or `branch`. Large graphs get fewer rounds, so visits stay short.
-WORK = 30_000_000
+WORK = 20_000_000
 
 
 class TravellingSalesman(Problem[Node]):
@@ -83,8 +83,7 @@ class TravellingSalesman(Problem[Node]):
         pace = relaxation.ascend(cutoff, _affordable(effort, relaxation, WORK))
         if relaxation.bound == INFEASIBLE:
             return math.inf
-        if self._pace:
-            self._pace = pace if pace > SETTLED_PACE else 0.0
+        self._pace = pace if self._pace else 0.0
         self._tour = relaxation.tour()
         return self._graph.length(max(known, relaxation.bound))
 
@@ -101,9 +100,16 @@ class TravellingSalesman(Problem[Node]):
         relaxation.eliminate(cutoff)
         if self._pace:
             # The first ascent goes on in an only child, where a time limit can act and the graph is thinner.
-            yield relaxation.bound, self._pace, relaxation.pack()
+            settled = self._pace < SETTLED_PACE
+            if settled and (tour := self._second_guess(relaxation)):
+                yield tour
+            yield relaxation.bound, 0.0 if settled else self._pace, relaxation.pack()
         else:
             yield from self._split(relaxation, cutoff)
+
+    def _second_guess(self, relaxation: Relaxation) -> Tour | None:
+        """Local search again, now that the penalties show it which edges are worth trying."""
+        return good_tour(self.instance, seed=0, surcharges=self._graph.surcharges(relaxation.penalty))
 
     def _split(self, parent: Relaxation, cutoff: int) -> Iterator[Node]:
         """Tries several edges both ways, and splits on the one that raises the two bounds most."""
@@ -127,11 +133,8 @@ class TravellingSalesman(Problem[Node]):
                 return
             if len(sides) == 1:
                 # Only one way is open, so it holds for the other trials too.
-                parent.state, parent.penalty, parent.bound = (
-                    sides[0].state,
-                    sides[0].penalty,
-                    max(parent.bound, sides[0].bound),
-                )
+                parent.state, parent.penalty = sides[0].state, sides[0].penalty
+                parent.bound = max(parent.bound, sides[0].bound)
             else:
                 score = math.prod(max(side.bound - parent.bound, least_gain) for side in sides)
                 scored.append((score, edge, sides))

@@ -11,7 +11,7 @@ from .one_tree import DEGREE, EDGE, EXCLUDED, FREE, INFEASIBLE, REQUIRED, TREE_R
 from .reduction import eliminate, propagate
 
 Packed = tuple[bytes, bytes, Ints]
-"""A bit for each edge of the graph, set if it is left; a bit for each of those, set if required; penalties."""
+"""A bit for each edge, set if it is left; a bit for each of those, set if it is required; the penalties."""
 
 
 class Effort(NamedTuple):
@@ -84,7 +84,7 @@ class Relaxation:
         return self.graph.tour(self.edges[self.tree[EDGE]])
 
     def doubtful_edges(self, count: int) -> list[int]:
-        """The free edges that the trees of the last ascent most disagree on, dear ones first."""
+        """The free edges that the trees of the last ascent most disagree on."""
         free = np.flatnonzero(self.state == FREE)
         share = self.usage[free] / self.usage.max()
         doubt = np.minimum(share, 1 - share)
