@@ -35,6 +35,8 @@ class Predicate:
     watch: Watch | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
     signals: Mapping[str, str] = field(default_factory=dict)
+    copy: bool = False
+    """Whether `using` made it."""
 
     def __post_init__(self) -> None:
         if self.on not in KINDS:
@@ -68,7 +70,7 @@ class Predicate:
                 )
         for sort in ("fields", "signals"):
             terms[sort] = {**getattr(self, sort), **changes, **terms.get(sort, {})}
-        return replace(self, **terms)
+        return replace(self, **terms, copy=True)
 
 
 @overload

@@ -69,8 +69,7 @@ class Rows:
     @property
     def reported(self) -> Array:
         """Where the member has reported any field."""
-        reported: Array = self.records["given"].any(axis=1)
-        return reported
+        return np.asarray(self.records["given"].any(axis=1))
 
     @property
     def finished(self) -> Array:

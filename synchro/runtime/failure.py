@@ -34,6 +34,16 @@ def describe(error: BaseException, who: str) -> tuple[str, int]:
     return f"synchro: {who} {verb}:\n" + "".join(traceback.format_exception(error)), status
 
 
+def say(text: str) -> None:
+    """Tells the user something. It bypasses Python's buffer, which the main thread may be in the middle of."""
+    _write(f"synchro: {text}\n")
+
+
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as stderr:
+        stderr.write(text)
+
+
 def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
@@ -43,8 +53,7 @@ def flush_output() -> None:
 def abort(text: str, status: int) -> NoReturn:
     """Prints `text` and ends every rank, without waiting for threads or exit handlers."""
     flush_output()
-    with contextlib.suppress(OSError), open(2, "w", errors="backslashreplace", closefd=False) as stderr:
-        stderr.write(text)
+    _write(text)
     time.sleep(0.1)  # a launcher drops the output that it has not forwarded when the abort reaches it
     if comm := world():
         comm.Abort(status)

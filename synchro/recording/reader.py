@@ -1,0 +1,158 @@
+"""Reads a recording: as the events that it holds, or as NumPy arrays."""
+
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from synchro.core import codec
+from synchro.core.events import SECOND, Batch, Confirmed, Event, Handled, Signal
+from synchro.core.fields import Schema
+from synchro.core.rows import Array, Rows, Unpacker
+from synchro.core.timeline import Timeline
+from synchro.recording import format
+from synchro.recording.format import RecordingError
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A signal, and the predicate that sent it; none for an OS signal."""
+
+    name: str
+    data: Any
+    to: tuple[int, ...]
+    predicate: str
+    time: float
+    """Seconds since the start of the run."""
+
+    @classmethod
+    def of(cls, signal: Signal, elapsed: int) -> "Decision":
+        return cls(signal.name, codec.decode(signal.encoded), signal.to, signal.predicate, elapsed / SECOND)
+
+
+@dataclass
+class Turn:
+    """What the synchronizer took in at one time, and the signals that it then sent."""
+
+    now: int
+    events: list[Event]
+    signals: list[Signal] = field(default_factory=list)
+
+
+class Reports:
+    """One row for each report, in the order of time. Every field holds the member's latest value."""
+
+    def __init__(self, rows: Rows, start: int) -> None:
+        self._rows = rows
+        self.member: Array = rows.records["member"]
+        self.time: Array = (rows.records["time"] - start) / SECOND
+        """The earliest that the report can have been made, in seconds since the start of the run."""
+        self.error: Array = rows.records["error"] / SECOND
+        """How much later it can have been."""
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._rows[name]
+
+    def has(self, name: str) -> Array:
+        return self._rows.has(name)
+
+
+class Recording:
+    """One run of one App."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        first = next(format.records(path), None)
+        if first is None:
+            raise RecordingError(f"{path} ends before its first record")
+        self.header: dict[str, Any] = first[0][1]
+        self.name: str = self.header["name"]
+        self.fields: dict[str, Any] = self.header["fields"]
+        self.members = len(self.header["clocks"])
+
+    def turns(self) -> Iterator[Turn]:
+        turn = Turn(self.header["start"], [])
+        for record, raw in format.records(self.path):
+            if record[0] == format.EVENTS:
+                if turn.events or turn.signals or turn.now != self.header["start"]:
+                    yield turn
+                read = io.BytesIO(raw).read
+                turn = Turn(record[1], [_event(entry, read) for entry in record[2]])
+            elif record[0] == format.SIGNAL:
+                _, _, number, name, to, predicate = record
+                turn.signals.append(Signal(name, None, tuple(to), number, raw, predicate=predicate))
+        yield turn
+
+    @cached_property
+    def _ending(self) -> list[Any]:
+        return next((record for record, _ in format.records(self.path) if record[0] >= format.END), [None])
+
+    @property
+    def complete(self) -> bool:
+        """Whether it reaches the end of a run that did not fail."""
+        return bool(self._ending[0] == format.END)
+
+    @property
+    def failure(self) -> str | None:
+        """The traceback that ended the run, if the synchronizer heard of one."""
+        return self._ending[1] if self._ending[0] == format.FAILURE else None
+
+    @cached_property
+    def signals(self) -> list[Decision]:
+        start = self.header["start"]
+        return [Decision.of(signal, turn.now - start) for turn in self.turns() for signal in turn.signals]
+
+    @cached_property
+    def reports(self) -> Reports:
+        schema, start = Schema(self.fields), self.header["start"]
+        unpackers = [Unpacker(schema, member) for member in range(self.members)]
+        timeline = Timeline(self.header["clocks"], False, False, lambda members: None, lambda command: None)
+        parts = [Rows.initial(schema, [0], start).slice(0, 0)]
+        for turn in self.turns():
+            for event in turn.events:
+                foreign = event.member in timeline.foreign
+                if isinstance(event, Batch):
+                    rows = unpackers[event.member].rows(event)
+                    parts.append(timeline.map(event.member, rows, turn.now) if foreign else rows)
+                elif isinstance(event, Confirmed) and foreign:
+                    assert event.asked is not None and event.answered is not None
+                    timeline.read(event.member, event.time, event.asked, event.answered)
+        rows = Rows.join(parts)
+        parts.clear()
+        chosen = np.flatnonzero(rows.records["mark"] == 0)
+        return Reports(rows.take(chosen[rows.records["time"][chosen].argsort(kind="stable")]), start)
+
+
+def _event(entry: list[Any], read: Any) -> Event:
+    kind, member, *rest = entry
+    if kind == format.BATCH:
+        size, bulk, has_steps = rest
+        return Batch(
+            member, read(size), [(row, place, read(length)) for row, place, length in bulk], has_steps
+        )
+    return Confirmed(member, *rest) if kind == format.CONFIRMED else Handled(member, *rest)
+
+
+def read_all(path: str | os.PathLike[str]) -> list[Recording]:
+    """The runs in a folder given to --record, oldest first; or the one in a file."""
+    path = Path(path)
+    files = sorted(path.glob(f"run-*{format.SUFFIX}")) if path.is_dir() else [path]
+    if not files:
+        raise RecordingError(f"{path} holds no recording")
+    return [Recording(file) for file in files]
+
+
+def read(path: str | os.PathLike[str]) -> Recording:
+    """The run in a file, or the only one in a folder."""
+    first, *others = read_all(path)
+    if others:
+        raise RecordingError(f"{path} holds {len(others) + 1} runs; name one file, such as {first.path}")
+    return first

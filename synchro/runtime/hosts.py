@@ -1,0 +1,69 @@
+"""What a process can prove about its clock and its network, and how it reaches another's doorbell."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from synchro.core.errors import SynchroError, suggest
+
+CLOCK = time.CLOCK_MONOTONIC_RAW  # neither stepped nor slewed by NTP
+now = partial(time.clock_gettime_ns, CLOCK)
+
+MAX_ADDRESSES = 8
+
+
+class Place(NamedTuple):
+    """Equal `clock`s prove one clock, and equal `network`s one loopback. A host name proves neither."""
+
+    clock: str
+    network: str
+
+
+def here() -> Place:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            spaces = Path("/proc/self/ns")
+            # A kernel without time namespaces has only the one clock.
+            clock = os.readlink(spaces / "time") if (spaces / "time").is_symlink() else ""
+            return Place(boot + clock, boot + os.readlink(spaces / "net"))
+    # A wrong guess at the network costs only speed, so there the name will do.
+    return Place(uuid.uuid4().hex, socket.gethostname()[:64])
+
+
+def interfaces() -> list[str]:
+    """This host's IPv4 addresses with their masks, loopback aside. No other host is contacted."""
+    import psutil
+
+    found, status = psutil.net_if_addrs(), psutil.net_if_stats()
+    if chosen := os.environ.get("SYNCHRO_INTERFACE"):
+        if chosen not in found:
+            raise SynchroError(
+                f'SYNCHRO_INTERFACE is "{chosen}", which this host lacks{suggest(chosen, found)}'
+            )
+        found = {chosen: found[chosen]}
+    return [
+        f"{entry.address}/{entry.netmask or 32}"
+        for name, entries in found.items()
+        for entry in entries
+        if entry.family == socket.AF_INET
+        and not entry.address.startswith("127.")
+        and (name not in status or status[name].isup)
+    ][:MAX_ADDRESSES]
+
+
+def route(mine: Sequence[str], theirs: Sequence[str]) -> str | None:
+    """The address at which to ring another host: one on a shared subnet, if there is one."""
+    own = [ipaddress.ip_interface(text) for text in mine]
+    # An address that both hosts have, such as a container bridge's, would ring this one.
+    others = [each for each in map(ipaddress.ip_interface, theirs) if all(each.ip != it.ip for it in own)]
+    others.sort(key=lambda each: not any(each.ip in it.network for it in own))
+    return str(others[0].ip) if others else None

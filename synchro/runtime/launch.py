@@ -1,0 +1,60 @@
+"""Gives each rank its part in a run: worker, synchronizer, or in a single process both."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from synchro.core.errors import SynchroError
+from synchro.runtime import failure, guard
+from synchro.runtime.plan import Plan
+from synchro.runtime.server import Server
+from synchro.runtime.worker import Unwind, Worker
+from synchro.runtime.world import Meeting
+
+Result = TypeVar("Result")
+
+_running = threading.Lock()
+
+
+def take_part(
+    plan: Plan, work: Callable[[Worker], Result], served: Callable[[dict[str, Any]], None]
+) -> Result | None:
+    """Collective. Calls `work` on the workers, and `served` with the statistics on the synchronizer."""
+    if threading.current_thread() is not threading.main_thread():
+        raise SynchroError("run() works only in the main thread, where Python delivers signals")
+    if not _running.acquire(blocking=False):
+        raise SynchroError(
+            "an App is already running; name it with run(main, inside=app), or app=app in a library"
+        )
+    with ExitStack() as stack:
+        stack.callback(_running.release)
+        meeting = Meeting()
+        stack.callback(meeting.part)
+        if meeting.rank < meeting.workers:
+            return _work(meeting, plan, work)
+        server = Server(meeting, plan)
+        server.serve(
+            lambda error: server.abort(*failure.describe(error, f"rank {meeting.rank} (the synchronizer)"))
+        )
+        served(server.statistics)
+        return None
+
+
+def _work(meeting: Meeting, plan: Plan, work: Callable[[Worker], Result]) -> Result:
+    worker = Worker(meeting)
+    try:
+        with ExitStack() as stack:
+            worker.listen(stack)
+            guard.deliveries.append(worker.delivery)
+            stack.callback(guard.deliveries.clear)
+            if meeting.alone:
+                server = Server(meeting, plan)
+                thread = threading.Thread(target=server.serve, args=[worker.fail_from_thread], daemon=True)
+                thread.start()
+                stack.callback(thread.join, 5)  # no longer: it may be in a predicate that never returns
+                stack.callback(server.stop)
+            return work(worker)
+    except Unwind as unwind:
+        error = unwind.error
+    raise error

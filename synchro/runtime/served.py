@@ -1,0 +1,151 @@
+"""One run of one App, on the synchronizer: turns messages into the core's events, and commands into messages."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from synchro.core import codec
+from synchro.core.errors import suggest
+from synchro.core.events import (
+    SECOND,
+    Ask,
+    Batch,
+    Command,
+    Confirmed,
+    Event,
+    Handled,
+    Quiet,
+    Remind,
+    Signal,
+    Silent,
+)
+from synchro.core.synchronizer import Synchronizer
+from synchro.recording.writer import Recorder
+from synchro.runtime import failure, messages
+from synchro.runtime.hosts import now
+from synchro.runtime.link import Message
+from synchro.runtime.plan import Plan, load
+from synchro.runtime.shelf import Shelf
+
+WAVE = 5 * SECOND
+"""An OS signal that reaches several ranks within this time is one signal."""
+
+
+class Served:
+    def __init__(
+        self,
+        number: int,
+        plan: Plan,
+        clocks: Sequence[int],
+        send: Callable[[int, Message], None],
+        remind: Callable[[int], None],
+    ) -> None:
+        self.plan = plan
+        self.events: list[Event] = []
+        self.left = 0
+        self._number = number
+        self._send = send
+        self._remind = remind
+        self._size = len(clocks)
+        self._started = False
+        self._sequence = 0
+        self._signalled: set[str] = set()
+        self._sent: Counter[str] = Counter()
+        self._taken: Counter[str] = Counter()
+        self._listened: set[str] = set()
+        self._waves: dict[int, tuple[int, set[int]]] = {}
+        predicates, folder = load(plan.predicates), os.environ.get("SYNCHRO_RECORD")
+        self.core = Synchronizer(
+            self._size,
+            plan.fields,
+            predicates,
+            plan.regions,
+            clocks=clocks,
+            start=now(),
+            emit=self._emit,
+            shelve=Shelf(),
+            precise=bool(folder),
+        )
+        self.recorder = Recorder(folder, plan.name, self.core, clocks, predicates) if folder else None
+
+    def take(self, source: int, message: Message, arrived: int) -> None:
+        kind = message[0]
+        if kind == messages.ROWS:
+            self.events.append(Batch(source, *message[2:]))
+        elif kind == messages.CONFIRMED:
+            self.events.append(Confirmed(source, message[2], message[3], arrived))
+        elif kind == messages.HANDLED:
+            self.events.append(Handled(source, *message[2:]))
+        elif kind == messages.OS_SIGNAL:
+            self.translate(source, message[2])
+        elif kind == messages.LEFT:
+            self.left += 1
+            self._sent.update(message[3])
+            self._taken.update(message[4])
+            self._listened.update(message[5])
+
+    def advance(self, time: int) -> None:
+        events, self.events = self.events, []
+        if self.recorder:
+            self.recorder.events(time, events)
+        self.core.handle(*events, now=time)
+        if not self._started and self.core.ready:
+            self._started = True
+            self._broadcast(messages.START, self.core.wants_steps or bool(self.recorder))
+
+    def translate(self, rank: int, number: int) -> None:
+        """A rank got one of the App's `os_signals`."""
+        time = now()
+        began, ranks = self._waves.get(number, (-WAVE, set()))
+        if rank in ranks or time - began > WAVE:
+            began, ranks = self._waves[number] = (time, set())
+            everyone = tuple(range(self._size))
+            self.core.send(Signal(self.plan.os_signals[number], None, everyone, encoded=codec.encode(None)))
+        ranks.add(rank)
+
+    def end(self) -> dict[str, Any]:
+        for name in sorted((self._signalled | self._sent.keys()) - self._listened):
+            failure.say(f'the signal "{name}" was never taken by any rank{suggest(name, self._listened)}')
+        for name, count in (self._sent - self._taken).items():
+            if name in self._listened:
+                failure.say(f'{count} of the signals "{name}" from app.send were never taken')
+        statistics = self.core.statistics()
+        if self.recorder:
+            self.recorder.end(statistics)
+        self._broadcast(messages.END, codec.encode(statistics))
+        return statistics
+
+    def _broadcast(self, kind: int, *parts: Any, to: Sequence[int] | None = None) -> None:
+        for rank in range(self._size) if to is None else to:
+            self._send(rank, (kind, self._number, *parts))
+
+    def _emit(self, command: Command) -> None:
+        if isinstance(command, Signal):
+            self._signal(command)
+        elif isinstance(command, Ask):
+            for rank in command.to:
+                self._send(rank, (messages.ASK, self._number, now()))
+        elif isinstance(command, Remind):
+            for rank in command.to:
+                self._remind(rank)
+        elif isinstance(command, Quiet):
+            self._broadcast(messages.QUIET, command.start, command.width, command.period, to=command.to)
+        elif isinstance(command, Silent):
+            others = [rank for rank in range(self._size) if rank not in command.members]
+            self._broadcast(messages.SILENT, command.members, to=others)
+        else:
+            failure.say(command.text)
+
+    def _signal(self, signal: Signal) -> None:
+        finished, sequence = self.core.finished, 0
+        targets = [rank for rank in signal.to if rank not in finished] if finished else signal.to
+        if len(targets) == self._size - len(finished):
+            sequence = self._sequence = self._sequence + 1
+        number = signal.number * signal.acknowledge
+        message = (messages.SIGNAL, self._number, signal.name, signal.encoded, sequence, number)
+        for rank in targets:
+            self._send(rank, message)
+        self._signalled.add(signal.name)
+        if self.recorder:
+            self.recorder.signal(self.core.now, signal)

@@ -1,0 +1,210 @@
+"""The synchronizer rank's loop: sleep, read the link, feed the runs, and end the job if anything fails."""
+
+import os
+import pickle
+import signal
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, NoReturn
+
+from synchro.core.errors import SynchroError, listed
+from synchro.core.events import NEVER, SECOND
+from synchro.runtime import failure, interrupts, messages
+from synchro.runtime.doorbell import Sleeper
+from synchro.runtime.hosts import now
+from synchro.runtime.link import Message
+from synchro.runtime.plan import Plan, layout
+from synchro.runtime.served import Served
+from synchro.runtime.world import Meeting
+
+MAX_BACKLOG = 4 << 30
+CTRL_C_GRACE = 3
+EXIT_GRACE = 2
+
+
+class Server:
+    def __init__(self, meeting: Meeting, plan: Plan) -> None:
+        self._meeting = meeting
+        self._link = meeting.server_link
+        self._plans = {0: plan}
+        self._layouts: dict[int, dict[int, str]] = {}
+        self._runs: dict[int, Served] = {}
+        self._handlers: dict[int, ExitStack] = {}
+        self._arrived: deque[tuple[int, Message, int]] = deque()
+        self._sleeper = Sleeper([self._link.bell])
+        self._os_signals: deque[tuple[int, int]] = deque()
+        self._ctrl_cs = 0
+        self._unaware: set[int] = set()
+        self._exits: list[tuple[int, str, int]] = []
+        self._doom = NEVER
+        self._stopping = False
+        self.statistics: dict[str, Any] = {}
+
+    def serve(self, fail: Callable[[BaseException], object]) -> None:
+        """Returns when every worker has left, or raises SystemExit if they all called sys.exit."""
+        with ExitStack() as stack:
+            stack.callback(self._close)
+            self._catch(stack, 0, {signal.SIGINT: ""} | self._plans[0].os_signals)
+            try:
+                while not self._stopping:
+                    self._turn()
+            except BaseException as error:
+                fail(error)
+        if self._exits:
+            raise SystemExit(self._exits[0][0])
+
+    def stop(self) -> None:
+        """From another thread."""
+        self._stopping = True
+        self._sleeper.wake()
+
+    def _close(self) -> None:
+        self._sleeper.close()
+        for stack in reversed(self._handlers.values()):
+            stack.close()
+        self._close_recordings()
+
+    def _turn(self) -> None:
+        self._receive()
+        while self._arrived:
+            self._route(*self._arrived.popleft())
+        while self._os_signals and 0 in self._runs:
+            self._take_os_signal(*self._os_signals.popleft())
+        time, deadline = now(), self._doom
+        for number, run in list(self._runs.items()):
+            if run.events or time >= run.core.deadline:
+                run.advance(time)
+            if run.left == self._meeting.workers:
+                self._end(number)
+            else:
+                deadline = min(deadline, run.core.deadline)
+        # Only now, so that a slow predicate slows its reporters.
+        if not self._arrived:
+            self._link.grant()
+        if time >= self._doom:
+            self._give_up()
+        if not self._arrived and not self._stopping:
+            for run in self._runs.values():
+                if run.recorder:
+                    run.recorder.flush()
+            self._sleeper.sleep(min(self._link.patience(), (deadline - now()) / SECOND))
+
+    def _receive(self) -> None:
+        if arrived := self._link.receive():
+            time = now()
+            for source, message in arrived:
+                if message[0] == messages.FAILED:
+                    self.abort(*message[2:])
+                self._arrived.append((source, message, time))
+
+    def _send(self, rank: int, message: Message) -> None:
+        link = self._link
+        if link.send(rank, message) > MAX_BACKLOG:
+            raise SynchroError(
+                f"rank {rank} is not reading its signals, and {MAX_BACKLOG >> 30} GiB of them wait"
+            )
+        if link.crowded(rank):
+            self._receive()  # for the credit: a long run of predicate calls must not hold up its signals
+
+    def _route(self, source: int, message: Message, time: int) -> None:
+        kind, number = message[0], message[1]
+        if kind == messages.OPEN:
+            self._open(source, number, *message[2:])
+        elif kind == messages.INTERRUPTED:
+            self._unaware.discard(source)
+            if not self._unaware and not self._exits:
+                self._doom = NEVER
+        elif run := self._runs.get(number):
+            run.take(source, message, time)
+            if kind == messages.LEFT and message[2]:
+                self._note_exit(message[2])
+        elif kind == messages.OS_SIGNAL and number in self._plans:
+            self._os_signals.append((number, message[2]))
+
+    def _open(self, source: int, number: int, fields: str, pickled: bytes | None) -> None:
+        layouts = self._layouts.setdefault(number, {})
+        layouts[source] = fields
+        if pickled:
+            self._plans[number] = pickle.loads(pickled)
+        if len(layouts) < self._meeting.workers:
+            return
+        plan = self._plans[number]
+        run = self._runs[number] = Served(number, plan, self._meeting.clocks, self._send, self._link.remind)
+        for rank, theirs in self._layouts.pop(number).items():
+            if theirs != (ours := layout(run.core.schema)):
+                raise SynchroError(
+                    f"all ranks must have the same fields, but rank {rank} has {theirs}, not {ours}"
+                )
+        if number:
+            self._catch(self._handlers.setdefault(number, ExitStack()), number, plan.os_signals)
+        run.advance(now())
+
+    def _end(self, number: int) -> None:
+        if not number:
+            codes = [code for code, _, _ in self._exits]
+            everyone = len(codes) == self._meeting.workers or failure.CHECKPOINTED in codes
+            if codes and not (everyone and len(set(codes)) == 1):
+                self.abort(*self._exits[0][1:])
+            self._stopping = True
+        self.statistics = self._runs.pop(number).end()
+        del self._plans[number]
+        self._handlers.pop(number, ExitStack()).close()
+
+    def _note_exit(self, how: tuple[int, str, int]) -> None:
+        """A rank called sys.exit with 0 or 75. That is a clean end only if the others follow."""
+        self._exits.append(how)
+        grace: float = EXIT_GRACE
+        if how[0] == failure.CHECKPOINTED:  # the others may still be writing their checkpoints
+            grace = float(os.environ.get("SYNCHRO_CHECKPOINT_GRACE", "300"))
+        self._doom = now() + int(grace * SECOND)
+
+    def _catch(self, stack: ExitStack, number: int, os_signals: dict[int, str]) -> None:
+        def handler(os_signal: int, frame: FrameType | None) -> None:
+            if os_signal == signal.SIGINT:
+                self._ctrl_cs += 1
+                if self._ctrl_cs > 1:
+                    self._abort_interrupted("a second Ctrl-C", frame)
+            self._os_signals.append((number, os_signal))
+            self._sleeper.wake()
+
+        if not self._meeting.alone:
+            interrupts.handle_all(stack, os_signals, handler)
+
+    def _take_os_signal(self, number: int, os_signal: int) -> None:
+        run = self._runs.get(number)
+        if run and os_signal in run.plan.os_signals:
+            run.translate(self._meeting.workers, os_signal)
+        elif os_signal == signal.SIGINT:
+            # The program may handle it. But a rank in native code never sees it, and would hang the job.
+            self._unaware = set(range(self._meeting.workers))
+            self._doom = min(self._doom, now() + CTRL_C_GRACE * SECOND)
+            for rank in self._unaware:
+                self._send(rank, (messages.INTERRUPT, 0))
+
+    def _give_up(self) -> NoReturn:
+        if self._unaware:
+            self._abort_interrupted(
+                f"a Ctrl-C, which {listed(sorted(self._unaware))} did not see in native code"
+            )
+        self.abort(*self._exits[0][1:])
+
+    def _abort_interrupted(self, cause: str, frame: FrameType | None = None) -> NoReturn:
+        stack = "".join(traceback.format_stack(frame))
+        text = f"synchro: rank {self._meeting.rank} (the synchronizer) ends the job after {cause}:\n"
+        self.abort(
+            f"{text}Traceback (most recent call last):\n{stack}KeyboardInterrupt\n", failure.INTERRUPTED
+        )
+
+    def abort(self, text: str, status: int) -> NoReturn:
+        try:
+            self._close_recordings(text)
+        finally:
+            failure.abort(text, status)
+
+    def _close_recordings(self, failed: str = "") -> None:
+        for run in self._runs.values():
+            if run.recorder:
+                run.recorder.close(failed)

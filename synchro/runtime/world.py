@@ -1,0 +1,165 @@
+"""The ranks of the job: how they meet before a run, and part after it."""
+
+import atexit
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from synchro.core import codec
+from synchro.core.errors import SynchroError, listed
+from synchro.runtime import failure, hosts
+from synchro.runtime.doorbell import LOOPBACK, Bell, backoff
+from synchro.runtime.link import Doors, Link
+from synchro.runtime.wire import Frame, LocalWire, MpiWire
+
+_CARD = 512
+_LAUNCHERS = {
+    "SYNCHRO_WORLD_SIZE": "PMI_RANK",
+    "PMI_SIZE": "PMI_RANK",
+    "OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK",
+    "SLURM_STEP_NUM_TASKS": "SLURM_PROCID",
+}
+
+
+def threads_allowed() -> bool:
+    return MPI.Query_thread() == MPI.THREAD_MULTIPLE and os.environ.get("SYNCHRO_THREADS") != "0"
+
+
+def check_launch() -> None:
+    """Ends a job whose launcher does not match the MPI library, and so made every process rank 0."""
+    environment = os.environ
+    if MPI.COMM_WORLD.size > 1 or "SLURM_PTY_PORT" in environment:  # the latter: a shell from srun --pty
+        return
+    for name in _LAUNCHERS:
+        if (size := environment.get(name, "1")) != "1":
+            rank = next((environment[each] for each in _LAUNCHERS.values() if each in environment), "0")
+            library = " ".join(MPI.Get_library_version().split("\n")[0].split(",")[0].split())
+            error = SynchroError(
+                f"the launcher started {size} processes ({name}), but each is a world of one rank, because the "
+                f"launcher does not match the MPI library ({library}). Use the mpiexec that came with it, or "
+                "srun --mpi=pmi2 or --mpi=pmix; `synchro doctor` shows both"
+            )
+            if rank != "0":
+                time.sleep(2)  # a launcher may kill the first process, which explains, once another exits
+                os._exit(1)
+            failure.abort(*failure.describe(error, "rank 0"))
+
+
+def sleep_until(done: Callable[[], bool], waiting_for: str = "") -> None:
+    """MPI's own waits spin."""
+    began = time.monotonic()
+    while not done():
+        waited = time.monotonic() - began
+        if waiting_for and waited > 60:
+            failure.say(waiting_for)
+            waiting_for = ""
+        time.sleep(backoff(waited))
+
+
+def exchange(comm: MPI.Intracomm, card: Any, waiting_for: str = "") -> list[Any]:
+    """Every rank's card, a small encodable value."""
+    data = codec.encode(card)
+    mine = (len(data).to_bytes(2) + data).ljust(_CARD)
+    cards = memoryview(bytearray(_CARD * comm.size))
+    sleep_until(comm.Iallgather([mine, MPI.BYTE], [cards, MPI.BYTE]).Test, waiting_for)
+    starts = range(2, len(cards), _CARD)
+    return [codec.decode(cards[start : start + int.from_bytes(cards[start - 2 : start])]) for start in starts]
+
+
+def duplicate(
+    comm: MPI.Intracomm, wait: Callable[[Callable[[], bool]], object] = sleep_until
+) -> MPI.Intracomm:
+    copy, request = comm.Idup()
+    wait(request.Test)
+    return copy
+
+
+@cache
+def _communicators() -> list[MPI.Intracomm]:
+    """For the link, the program, safepoints, and runs inside others. MPI has only so many, so they are kept."""
+    world = MPI.COMM_WORLD
+    control = duplicate(world)
+    works = world.rank < max(1, world.size - 1)
+    workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, world.rank))
+    return [control, workers, *(duplicate(workers) if works else workers for _ in range(2))]
+
+
+def _answer_roll_call(pid: int) -> None:
+    """Tells ranks that start another run that this one has gone. It also sleeps, where MPI_Finalize spins."""
+    if os.getpid() == pid and failure.world():
+        failure.flush_output()
+        exchange(MPI.COMM_WORLD, None)
+
+
+atexit.register(_answer_roll_call, os.getpid())
+
+
+class Meeting:
+    """Collective: all that this rank needs for one run. Alone, it holds the synchronizer's link too."""
+
+    def __init__(self) -> None:
+        world = MPI.COMM_WORLD
+        self.rank = world.rank
+        self.alone = world.size == 1
+        self.workers = max(1, world.size - 1)
+        cards = self._roll_call()
+        places = [hosts.Place(*card[0]) for card in cards]
+        self.threads = self.alone or all(card[1] for card in cards)
+        numbers = {places[-1].clock: 0}
+        self.clocks = [numbers.setdefault(place.clock, len(numbers)) for place in places[: self.workers]]
+        control, self.comm, self.private, self.spare = _communicators()
+        remote = len({place.network for place in places}) > 1
+        self.bells = [Bell("" if remote else LOOPBACK) for _ in range(3 if self.alone else 2)]
+        front, self.back = self.bells[:2]
+        card = (hosts.interfaces() if remote else [], front.port, self.back.port)
+        self._cards = exchange(control, card)
+        self._near = [place.network == places[self.rank].network for place in places]
+        self._wire = None
+        if self.alone:
+            self._cards.append(([], self.bells[2].port, 0))
+            self._near.append(True)
+            boxes: list[deque[Frame]] = [deque(), deque()]
+            self.link = Link(LocalWire(0, boxes), front, self._doors, False)
+            self.server_link = Link(LocalWire(1, boxes), self.bells[2], self._doors, False)
+        else:
+            self._wire = MpiWire(control)
+            self.link = self.server_link = Link(self._wire, front, self._doors, remote)
+
+    def _roll_call(self) -> list[Any]:
+        waiting_for = f"rank {self.rank} has waited a minute for the others to call run()"
+        first_or_last = self.rank in (0, self.workers)
+        cards = exchange(
+            MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed()), waiting_for * first_or_last
+        )
+        if gone := [rank for rank, card in enumerate(cards) if card is None]:
+            error = SynchroError(f"{listed(gone)} exited, but every rank must call run()")
+            turn = sum(card is not None for card in cards[: self.rank])
+            failure.abort_in_turn(*failure.describe(error, f"rank {self.rank}"), turn)
+        return cards
+
+    def _doors(self, rank: int) -> Doors:
+        addresses, front, back = self._cards[rank]
+        host = LOOPBACK if self._near[rank] else hosts.route(self._cards[self.rank][0], addresses)
+        return ((host, front), (host, back)) if host else (None, None)
+
+    def part(self) -> None:
+        """Collective. Receives every frame that was sent, so that no request outlives the run."""
+        if (wire := self._wire) is not None:
+            self.link.close()
+            totals = np.array(wire.sent, np.int64)
+            request = _communicators()[0].Iallreduce(MPI.IN_PLACE, totals)
+
+            def drained() -> bool:
+                self.link.receive()
+                return request.Test() and wire.received == totals[self.rank] and not wire.busy
+
+            sleep_until(drained)
+            wire.close()
+        for bell in self.bells:
+            bell.close()
