@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from jobs import Jobs
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +11,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public data files are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def mpi(tmp_path):
+    """Starts jobs; see jobs.py."""
+    jobs = Jobs(tmp_path)
+    yield jobs
+    jobs.close()

@@ -55,7 +55,7 @@ class Field:
             return self._fit_scalar(
                 value.item() if isinstance(value, np.ndarray) and not value.ndim else value
             )
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, ArithmeticError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'{who} gave {value!r:.80} for the field "{self.name}": {error}') from None
 
@@ -81,7 +81,8 @@ class Field:
         whole = array.dtype.kind in "iu" and dtype.kind in "iu"
         if not whole and not np.can_cast(array.dtype, dtype, "same_kind"):
             raise TypeError(f"it holds {dtype}, not {array.dtype}")
-        fitted = array.astype(dtype, copy=False)
+        with np.errstate(over="raise"):
+            fitted = array.astype(dtype, copy=False)
         if whole and fitted is not array and not np.array_equal(fitted, array):
             raise ValueError(f"the numbers do not fit {dtype}")
         return bytes(fitted.tobytes())

@@ -103,6 +103,12 @@ class Changes:
         self.names: Mapping[str, str] = {}
         self.size = len(before)
         """The number of members."""
+        self.previous: Any = None
+        """What this watch gave for the state before the run; None at first."""
+
+    def __len__(self) -> int:
+        """The number of states."""
+        return len(self._cuts)
 
     def __getitem__(self, field: str) -> Array:
         return self._rows[self.names.get(field, field)]

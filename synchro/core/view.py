@@ -85,7 +85,7 @@ class View:
             chosen: dict[int, Any] | None = None
             if predicate.watch:
                 places = np.arange(len(cuts)) if isinstance(cuts, range) else np.asarray(cuts)
-                changes = changes or Changes(self._table, rows, slots, places)
+                changes = Changes(self._table, rows, slots, places) if changes is None else changes
                 chosen = _watch(attachment, changes, places)
             elif predicate.latest:
                 chosen = {last: None}
@@ -115,7 +115,7 @@ def _watch(attachment: Attachment, changes: Changes, cuts: Array) -> dict[int, A
     """The cuts at which the watched value changes, each with the new value."""
     predicate = attachment.predicate
     assert predicate.watch
-    changes.names = predicate.fields
+    changes.names, changes.previous = predicate.fields, attachment.control.watched
     try:
         values = np.asarray(predicate.watch(changes))
         if values.shape != cuts.shape:
@@ -128,7 +128,12 @@ def _watch(attachment: Attachment, changes: Changes, cuts: Array) -> dict[int, A
     if predicate.latest:
         values, cuts = values[-1:], cuts[-1:]
     differs = np.empty(len(values), bool)
-    differs[0] = not attachment.watching or values[0] != attachment.control.watched
-    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    differs[0] = not attachment.watching or _differ(values[0], attachment.control.watched)
+    differs[1:] = _differ(values[1:], values[:-1])
     attachment.watching = True
     return dict(zip(cuts[differs].tolist(), values[differs].tolist(), strict=True))
+
+
+def _differ(new: Any, old: Any) -> Any:
+    """A NaN that stays NaN has not changed."""
+    return (new != old) & ((new == new) | (old == old))

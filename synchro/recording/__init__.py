@@ -1,7 +1,6 @@
 """Recordings: what a synchronizer received and decided, to read as arrays or to replay."""
 
-from synchro.recording.format import RecordingError
 from synchro.recording.reader import Recording, read, read_all
 from synchro.recording.replay import replay
 
-__all__ = ["Recording", "RecordingError", "read", "read_all", "replay"]
+__all__ = ["Recording", "read", "read_all", "replay"]

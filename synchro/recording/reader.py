@@ -16,7 +16,7 @@ from synchro.core.fields import Schema
 from synchro.core.rows import Array, Rows, Unpacker
 from synchro.core.timeline import Timeline
 from synchro.recording import format
-from synchro.recording.format import RecordingError
+from synchro.storage import StorageError
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Recording:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        first = next(format.records(path), None)
+        first = next(format.FILE.records(path), None)
         if first is None:
-            raise RecordingError(f"{path} ends before its first record")
+            raise StorageError(f"{path} ends before its first record")
         self.header: dict[str, Any] = first[0][1]
         self.name: str = self.header["name"]
         self.fields: dict[str, Any] = self.header["fields"]
@@ -80,7 +80,7 @@ class Recording:
 
     def turns(self) -> Iterator[Turn]:
         turn = Turn(self.header["start"], [])
-        for record, raw in format.records(self.path):
+        for record, raw in format.FILE.records(self.path):
             if record[0] == format.EVENTS:
                 if turn.events or turn.signals or turn.now != self.header["start"]:
                     yield turn
@@ -93,7 +93,9 @@ class Recording:
 
     @cached_property
     def _ending(self) -> list[Any]:
-        return next((record for record, _ in format.records(self.path) if record[0] >= format.END), [None])
+        return next(
+            (record for record, _ in format.FILE.records(self.path) if record[0] >= format.END), [None]
+        )
 
     @property
     def complete(self) -> bool:
@@ -146,7 +148,7 @@ def read_all(path: str | os.PathLike[str]) -> list[Recording]:
     path = Path(path)
     files = sorted(path.glob(f"run-*{format.SUFFIX}")) if path.is_dir() else [path]
     if not files:
-        raise RecordingError(f"{path} holds no recording")
+        raise StorageError(f"{path} holds no recording")
     return [Recording(file) for file in files]
 
 
@@ -154,5 +156,5 @@ def read(path: str | os.PathLike[str]) -> Recording:
     """The run in a file, or the only one in a folder."""
     first, *others = read_all(path)
     if others:
-        raise RecordingError(f"{path} holds {len(others) + 1} runs; name one file, such as {first.path}")
+        raise StorageError(f"{path} holds {len(others) + 1} runs; name one file, such as {first.path}")
     return first

@@ -12,6 +12,7 @@ from synchro.core.predicate import Predicate
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording import format
 from synchro.runtime.failure import say
+from synchro.storage import frame
 
 
 class Recorder:
@@ -24,7 +25,7 @@ class Recorder:
         predicates: Sequence[Predicate],
     ) -> None:
         self._file: IO[bytes] | None = _create(Path(folder))
-        self._file.write(format.title())
+        self._file.write(format.FILE.title)
         header = {
             "name": name,
             "fields": core.schema.initial(),
@@ -78,7 +79,7 @@ class Recorder:
     def _write(self, record: list[Any], raw: list[bytes] | None = None) -> None:
         try:
             if self._file:
-                self._file.writelines(format.frame(record, raw or []))
+                self._file.writelines(frame(record, raw or []))
         except OSError as error:
             self._give_up(error)
 

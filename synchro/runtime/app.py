@@ -200,6 +200,16 @@ class App:
         self._listen(name, False)
         return self._running("wait()").wait(name, timeout)
 
+    def wait_until(self, condition: Callable[[], object], timeout: float | None = None) -> None:
+        """Sleeps until handlers have made `condition()` true, or raises TimeoutError."""
+        self._running("wait_until()").wait_until(condition, timeout, "its condition")
+
+    def share(self, value: Result) -> Result:
+        """Collective over the whole world, after a run: rank 0's `value`, on the synchronizer too."""
+        if self._run:
+            raise SynchroError("share() works after run(); inside it, use comm.bcast")
+        return world.broadcast(value)
+
     def shielded(self) -> AbstractContextManager[None]:
         """Holds back handlers and cancels until the block ends."""
         if self._run is None or threading.current_thread() is not threading.main_thread():

@@ -166,36 +166,44 @@ class Run:
     def wait(self, name: str, timeout: float | None) -> Any:
         worker, inbox = self.worker, self.inbox
         delivery = worker.delivery
-        self.require_main_thread("wait()")
-        if delivery.handling:
-            raise SynchroError(
-                f'rank {self.rank} called wait() inside the handler of "{delivery.handling}"; '
-                "no signal is delivered until a handler returns"
-            )
         result: list[Any] = []
 
         def arrived() -> bool:
             if not result and name in inbox.kept:
                 with LOCK:
-                    if delivery.due() == (inbox, name):
-                        worker.wake()  # it came just now, and its handlers go first
+                    if delivery.due():
+                        worker.wake()  # it came just now, and handlers go first
                         return False
                     letter = inbox.take(name)
                     inbox.done(letter)
                 result.append(letter.data())
             return bool(result)
 
+        self._check_wait()
         delivery.wait = Wait(inbox, name, result)
         try:
-            began, told = time.monotonic(), ""
-            while not worker.sleep_until(arrived, _remaining(began, timeout)):
-                if _remaining(began, timeout) <= 0:
-                    raise TimeoutError(f'rank {self.rank} got no "{name}" in {timeout} s{self._hint(name)}')
-                if (hint := self._hint(name)) not in ("", told):
-                    failure.say(f'rank {self.rank} is still waiting for "{name}"{(told := hint)}')
+            self.wait_until(arrived, timeout, f'"{name}"')
         finally:
             delivery.wait = None
         return result[0]
+
+    def wait_until(self, done: Callable[[], object], timeout: float | None, what: str) -> None:
+        self._check_wait()
+        began, told = time.monotonic(), ""
+        while not self.worker.sleep_until(done, _remaining(began, timeout)):
+            hint = self._hint(what)
+            if _remaining(began, timeout) <= 0:
+                raise TimeoutError(f"rank {self.rank} waited {timeout} s for {what}{hint}")
+            if hint not in ("", told):
+                failure.say(f"rank {self.rank} is still waiting for {what}{(told := hint)}")
+
+    def _check_wait(self) -> None:
+        self.require_main_thread("wait()")
+        if handling := self.worker.delivery.handling:
+            raise SynchroError(
+                f'rank {self.rank} called wait() inside the handler of "{handling}"; '
+                "no signal is delivered until a handler returns"
+            )
 
     def _hint(self, name: str) -> str:
         if self._silent:

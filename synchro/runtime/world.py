@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
@@ -17,6 +17,8 @@ from synchro.runtime import failure, hosts
 from synchro.runtime.doorbell import LOOPBACK, Bell, backoff
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Frame, LocalWire, MpiWire
+
+Value = TypeVar("Value")
 
 _CARD = 512
 _LAUNCHERS = {
@@ -88,6 +90,13 @@ def _communicators() -> list[MPI.Intracomm]:
     works = world.rank < max(1, world.size - 1)
     workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, world.rank))
     return [control, workers, *(duplicate(workers) if works else workers for _ in range(2))]
+
+
+def broadcast(value: Value) -> Value:
+    control = _communicators()[0]
+    sleep_until(control.Ibarrier().Test)
+    shared: Value = control.bcast(value)
+    return shared
 
 
 def _answer_roll_call(pid: int) -> None:

@@ -1,0 +1,116 @@
+"""Signals for when enough members meet a condition."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synchro import Changes, Control, Predicate, State, predicate
+
+Array = NDArray[Any]
+Test = Callable[[Array], Array]
+
+
+def when(watch: Callable[[Changes], Array], signal: str, data: Any = None, **terms: Any) -> Predicate:
+    """Signals each time that `watch` turns true. `data` may be a function of the state."""
+
+    @predicate(watch=watch, **{"name": "when", **terms})
+    def act(state: State, control: Control) -> None:
+        if control.watched:
+            control.signal(signal, data(state) if callable(data) else data)
+
+    return act
+
+
+def passes(rows: Changes | State, field: str, test: Test | None) -> Array:
+    """Where the field has been reported and passes the test; in an array field, with every element."""
+    values = rows[field]
+    passed = np.asarray(test(values) if test else values, bool)
+    if passed.ndim > 1:
+        passed = np.asarray(passed.reshape(len(passed), -1).all(axis=1))
+    return np.asarray(passed & rows.has(field))
+
+
+def _everyone(field: str, test: Test | None) -> Callable[[Changes], Array]:
+    def watch(changes: Changes) -> Array:
+        passed = passes(changes, field, test)
+        # A member that left without ever reporting the field would hold the others for ever.
+        excused = changes.finished & ~changes.has(field)
+        return np.asarray((changes.count(passed | excused) == changes.size) & (changes.count(passed) > 0))
+
+    return watch
+
+
+def all_of(field: str, signal: str, test: Test | None = None, data: Any = None) -> Predicate:
+    """The field is true, or passes `test`, on every member at the same moment."""
+    return when(_everyone(field, test), signal, data, name="all_of")
+
+
+def any_of(field: str, signal: str, test: Test | None = None, data: Any = None) -> Predicate:
+    """It is true on some member. One report proves that, so observed states do, and miss nothing."""
+    return quorum(field, signal, 1, test, data).using(on="observed", name="any_of")
+
+
+def quorum(
+    field: str, signal: str, needed: float = 0.5, test: Test | None = None, data: Any = None
+) -> Predicate:
+    """It is true on enough members at the same moment: at least an int of them, or more than a fraction."""
+    if not (needed >= 1 if isinstance(needed, int) else 0 <= needed < 1):
+        raise ValueError(f"a quorum needs a count of 1 or more, or a fraction below 1, not {needed!r}")
+
+    def watch(changes: Changes) -> Array:
+        least = needed if isinstance(needed, int) else math.floor(needed * changes.size) + 1
+        if least > changes.size:
+            raise ValueError(f"a quorum of {least} can never be met by {changes.size} members")
+        return changes.count(passes(changes, field, test)) >= least
+
+    return when(watch, signal, data, name="quorum")
+
+
+def converged(
+    field: str = "residual", below: float = 1e-8, signal: str = "stop", steps: int = 1
+) -> Predicate:
+    """The field's magnitude is below the tolerance on every member at the same step, `steps` times running.
+
+    It uses step states, since a state that is consistent in time can mix iterations. The data is the step.
+    """
+
+    def small(values: Array) -> Array:
+        return np.asarray(np.abs(values) < below)
+
+    everyone = _everyone(field, small)
+
+    def watch(changes: Changes) -> Array:
+        # The length of the streak that ends at each step, counted no further than matters.
+        good = everyone(changes)
+        index = np.arange(1, len(good) + 1)
+        last_bad = np.maximum.accumulate(np.where(good, -(changes.previous or 0), index))
+        return np.asarray(np.minimum(index - last_bad, steps))
+
+    @predicate(on="step", watch=watch, name="converged")
+    def act(state: State, control: Control) -> None:
+        if control.watched == steps:
+            control.signal(signal, state.step)
+
+    if steps < 1:
+        raise ValueError(f"converged needs steps of 1 or more, not {steps}")
+    return act
+
+
+def terminated(
+    idle: str = "idle", sent: str = "sent", received: str = "received", signal: str = "done", data: Any = None
+) -> Predicate:
+    """Every member is idle or has left, and no message is in flight.
+
+    A member reports its count of `sent` before it sends, and its count of `received` together with
+    `idle=False`. Counts that were never reported are taken as 0.
+    """
+
+    def watch(changes: Changes) -> Array:
+        in_flight = changes[sent] * changes.has(sent) - changes[received] * changes.has(received)
+        resting = changes.count(passes(changes, idle, None) | changes.finished)
+        return np.asarray((resting == changes.size) & (changes.count(in_flight) == 0))
+
+    return when(watch, signal, data, name="terminated")

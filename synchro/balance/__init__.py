@@ -1,0 +1,7 @@
+"""Spreads uneven work over the workers. Work moves from rank to rank, and each task runs exactly once."""
+
+from synchro.balance.balancer import FIELDS, Balancer, Work, steering
+from synchro.balance.policy import feed_idle
+from synchro.balance.tasks import TaskError, map, pool
+
+__all__ = ["FIELDS", "Balancer", "TaskError", "Work", "feed_idle", "map", "pool", "steering"]

@@ -1,0 +1,75 @@
+"""`synchro solve`: checks the input, starts the job, and prints what it found."""
+
+import argparse
+import json
+import os
+import tempfile
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from synchro.cli import CommandError, mpiexec
+
+
+def instances(kind: str, file: str, only: int | None) -> list[Any]:
+    from synchro.apps.inputs import InputError
+
+    try:
+        read = import_module(f"synchro.apps.{kind}").read(file)
+    except InputError as error:
+        raise CommandError(str(error)) from None
+    found: list[Any] = read if isinstance(read, list) else [read]
+    if only and only > len(found):
+        raise CommandError(f"{file} has no instance {only}; it holds {len(found)}")
+    return [found[only - 1]] if only else found
+
+
+def main(options: argparse.Namespace) -> int:
+    found = instances(options.kind, options.file, options.instance)
+    _check(options, len(found))
+    # In the working folder, which the ranks share with us more surely than TMPDIR.
+    folder = "." if "SLURM_JOB_ID" in os.environ and os.access(".", os.W_OK) else None
+    with tempfile.TemporaryDirectory(prefix=".synchro-", dir=folder) as scratch:
+        answers = Path(scratch, "results.json").resolve()
+        task = json.dumps(vars(options) | {"answers": str(answers)})
+        status = mpiexec.supervise(*mpiexec.job(options, "-m", "synchro.cli.solving", task))
+        if not answers.exists():
+            return status or 1
+        results = json.loads(answers.read_text())
+    if options.json:
+        print(json.dumps(results[0] if len(found) == 1 else results))
+    else:
+        for result in results:
+            print(_summary(result, options.kind))
+    if options.tour and results[0]["solution"]:
+        import_module("synchro.apps.tsp").write_tour(options.tour, found[0], results[0]["solution"])
+    return 75 if results[-1]["status"] == "interrupted" else status
+
+
+def _check(options: argparse.Namespace, count: int) -> None:
+    """Finds now what would otherwise fail after the search."""
+    if not find_spec("numba"):
+        raise CommandError("the solvers need Numba; install synchro-mpi[apps]")
+    if options.tour and options.kind != "tsp":
+        raise CommandError("--tour is for tsp")
+    if options.checkpoint and count > 1:
+        raise CommandError(
+            f"{options.file} holds {count} instances, and a checkpoint one; choose it with --instance"
+        )
+    for path in map(Path, filter(None, (options.tour, options.checkpoint))):
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise CommandError(f"cannot write the file {path}")
+        if path.exists() and path.samefile(options.file):
+            raise CommandError(f"{path} is the input file")
+
+
+def _summary(result: dict[str, Any], kind: str) -> str:
+    outcome = f"{result['value']} is optimal"
+    if result["status"] == "infeasible":
+        outcome = "there is no solution"
+    elif result["status"] != "optimal":
+        outcome = f"best {result['value']}, bound {result['bound']} ({result['status'].replace('_', ' ')})"
+    label = "tour" if kind == "tsp" else "items"
+    solution = " ".join(map(str, result["solution"] or ()))
+    return f"{result['name']}: {outcome}; {result['nodes']:,} nodes in {result['seconds']:.2f} s\n{label}: {solution}"
