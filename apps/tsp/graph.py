@@ -43,8 +43,10 @@ class Graph:
             self.penalty = -np.concatenate([(apart - leaving[:, None]).min(axis=0), leaving])
         # On a grid, every small step from equal penalties loses, and the ascent would never leave them.
         nearest = np.sort(apart, axis=1)[:, : min(6, n - 1)]
-        noise = int(np.median(np.ptp(nearest, axis=1))) // 4
-        self.penalty += np.random.default_rng(0).integers(-noise, noise + 1, self.vertices)
+        spread = int(np.median(np.ptp(nearest, axis=1)))
+        self.penalty += np.random.default_rng(0).integers(-spread // 4, spread // 4 + 1, self.vertices)
+        self.reach = 2 * spread or self.penalty_limit
+        """About the most that one decision adds to a bound."""
         self.state = np.where(required, REQUIRED, FREE).astype(np.int8)
 
     def length(self, bound: int) -> int:

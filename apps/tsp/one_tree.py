@@ -107,6 +107,7 @@ def ascend(
     direction: Floats,
     cutoff: int,
     target: int,
+    reach: int,
     limit: int,
     rounds: int,
     patience: int,
@@ -116,8 +117,9 @@ def ascend(
     """Raises the bound by the volume algorithm, until it exceeds `cutoff` or the tree is a tour.
 
     Leaves the best penalties, each within `limit`, and their tree in place. Adds to `usage` for the edges
-    of each tree, most for the latest. Steps aim `pace` of the way to `target`, and shorten after `patience`
-    rounds with no gain. A tree changes the direction by at most `blend`. Returns the bound and the pace.
+    of each tree, most for the latest. Steps aim `pace` of the way to `target`, or of `reach` if that is
+    less, and shorten after `patience` rounds with no gain. A tree changes their direction by at most `blend`.
+    Returns the bound and the pace reached.
     """
     n = len(penalty)
     trial, key, fringe, latest = scratch[0], scratch[1], scratch[2], scratch[3:]
@@ -158,7 +160,7 @@ def ascend(
             stalled += 1
             if stalled == patience:
                 pace, stalled = pace * 0.7, 0
-        step = pace * (target - best) / (norm + 1e-3)
+        step = pace * (target - best if target - best < reach else reach) / (norm + 1e-3)
         for v in range(n):
             moved = penalty[v] + step * direction[v]
             trial[v] = limit if moved > limit else -limit if moved < -limit else int(moved)

@@ -11,17 +11,18 @@ import numpy as np
 from synchro.search import Problem
 
 from .graph import Graph
-from .instance import Instance
+from .instance import Instance, Ints
 from .local_search import good_tour
 from .one_tree import EXCLUDED, FREE, INFEASIBLE, REQUIRED
 from .relaxation import Effort, Packed, Relaxation
+from .twins import edge_classes, order_twins, twin_groups
 
 Tour = list[int]
 Subproblem = tuple[int, float, Packed]
 """A scaled bound; the pace at which the first ascent goes on, or 0 after it has settled; the decisions."""
 Node = Tour | Subproblem
 
-OPENING = Effort(rounds=300, patience=20, pace=0.1, blend=0.1)
+OPENING = Effort(rounds=300, patience=20, pace=0.1, blend=0.1, wide=True)
 VISIT = Effort(rounds=120, patience=8, pace=0.2, blend=0.2)
 PROBE = Effort(rounds=25, patience=2, pace=0.15, blend=0.4)
 SETTLED_PACE = 1e-4
@@ -42,6 +43,10 @@ class TravellingSalesman(Problem[Node]):
     @cached_property
     def _graph(self) -> Graph:
         return Graph(self.instance)
+
+    @cached_property
+    def _twins(self) -> list[Ints]:
+        return twin_groups(self.instance)
 
     def fingerprint(self) -> str:
         instance = self.instance
@@ -79,6 +84,8 @@ class TravellingSalesman(Problem[Node]):
         if known > cutoff:
             return self._graph.length(known)
         relaxation = self._relaxation = Relaxation.unpack(self._graph, packed)
+        if order_twins(self.instance, self._twins, relaxation) is None:
+            return math.inf
         effort = OPENING._replace(pace=self._pace) if self._pace else VISIT
         pace = relaxation.ascend(cutoff, _affordable(effort, relaxation, WORK))
         if relaxation.bound == INFEASIBLE:
@@ -104,7 +111,13 @@ class TravellingSalesman(Problem[Node]):
             if settled and (tour := self._second_guess(relaxation)):
                 yield tour
             yield relaxation.bound, 0.0 if settled else self._pace, relaxation.pack()
-        else:
+            return
+        doubtful = order_twins(self.instance, self._twins, relaxation)
+        if doubtful:
+            # Twins come first, since a decision on any other edge of theirs only moves it to the next twin.
+            for decision in (REQUIRED, EXCLUDED):
+                yield relaxation.bound, 0.0, relaxation.deciding(doubtful[:1], decision).pack()
+        elif doubtful is not None:
             yield from self._split(relaxation, cutoff)
 
     def _second_guess(self, relaxation: Relaxation) -> Tour | None:
@@ -115,13 +128,13 @@ class TravellingSalesman(Problem[Node]):
         """Tries several edges both ways, and splits on the one that raises the two bounds most."""
         effort = _affordable(PROBE, parent, WORK // (2 * CANDIDATES))
         least_gain = (cutoff - parent.bound) // 1000 + 1
-        scored: list[tuple[int, int, list[Relaxation]]] = []
-        for edge in parent.doubtful_edges(CANDIDATES):
+        classes = edge_classes(self.instance, self._twins, parent)
+        trials: list[tuple[int, int, list[Relaxation]]] = []
+        for edge in parent.doubtful_edges(classes, CANDIDATES):
             if parent.state[edge] != FREE:
                 continue
             sides = []
-            for decision in (REQUIRED, EXCLUDED):
-                side = parent.deciding(edge, decision)
+            for side in _sides(parent, edge, classes):
                 side.ascend(cutoff, effort)
                 if side.bound > cutoff:
                     continue
@@ -131,22 +144,33 @@ class TravellingSalesman(Problem[Node]):
                     sides.append(side)
             if not sides:
                 return
-            if len(sides) == 1:
-                # Only one way is open, so it holds for the other trials too.
-                parent.state, parent.penalty = sides[0].state, sides[0].penalty
-                parent.bound = max(parent.bound, sides[0].bound)
-            else:
-                score = math.prod(max(side.bound - parent.bound, least_gain) for side in sides)
-                scored.append((score, edge, sides))
-        scored = [entry for entry in scored if parent.state[entry[1]] == FREE]
-        if not scored:
+            if len(sides) == 2:
+                gain = math.prod(max(side.bound - parent.bound, least_gain) for side in sides)
+                trials.append((gain, edge, sides))
+                continue
+            # Only one way is open, so it holds for the other trials too.
+            parent.state, parent.penalty = sides[0].state, sides[0].penalty
+            parent.bound = max(parent.bound, sides[0].bound)
+            before, classes = classes, edge_classes(self.instance, self._twins, parent)
+            if not np.array_equal(before, classes):
+                # The trials so far excluded edges that are no longer alike, so their bounds do not hold.
+                trials.clear()
+        trials = [trial for trial in trials if parent.state[trial[1]] == FREE]
+        if not trials:
             yield parent.bound, 0.0, parent.pack()
             return
-        _, edge, sides = max(scored, key=lambda entry: entry[0])
-        for side in sorted(sides, key=lambda side: side.bound):
-            child = parent.deciding(edge, side.state[edge])
+        _, edge, sides = max(trials, key=lambda trial: trial[0])
+        for child, side in sorted(
+            zip(_sides(parent, edge, classes), sides, strict=True), key=lambda pair: pair[1].bound
+        ):
             child.penalty = side.penalty
             yield max(parent.bound, side.bound), 0.0, child.pack()
+
+
+def _sides(parent: Relaxation, edge: int, classes: Ints) -> tuple[Relaxation, Relaxation]:
+    """The tours with `edge`, and those with no edge of its class."""
+    alike = np.flatnonzero(classes == classes[edge]).tolist()
+    return parent.deciding([edge], REQUIRED), parent.deciding(alike, EXCLUDED)
 
 
 def _affordable(effort: Effort, relaxation: Relaxation, work: int) -> Effort:

@@ -21,6 +21,8 @@ class Effort(NamedTuple):
     patience: int
     pace: float
     blend: float
+    wide: bool = False
+    """Whether to aim at the best tour however long it is, which only a long ascent can correct."""
 
 
 class Relaxation:
@@ -49,10 +51,10 @@ class Relaxation:
         left[self.numbers[kept]] = True
         return np.packbits(left).tobytes(), np.packbits(self.state[kept] == REQUIRED).tobytes(), self.penalty
 
-    def deciding(self, edge: int, decision: int) -> "Relaxation":
-        """A copy with one more decision."""
+    def deciding(self, edges: list[int], decision: int) -> "Relaxation":
+        """A copy in which `edges` are decided."""
         state = self.state.copy()
-        state[edge] = decision
+        state[edges] = decision
         return Relaxation(self.graph, self.numbers, self.edges, state, self.penalty)
 
     def ascend(self, cutoff: int, effort: Effort) -> float:
@@ -65,8 +67,22 @@ class Relaxation:
         link(self.edges, self.state, first, arcs)
         self.usage[:] = 0
         self.bound, pace = ascend(
-            *(self.edges, first, arcs, self.penalty, self.tree, self.usage, self._scratch, np.zeros(n)),
-            *(cutoff, cutoff + self.graph.scale, self.graph.penalty_limit, *effort),
+            self.edges,
+            first,
+            arcs,
+            self.penalty,
+            self.tree,
+            self.usage,
+            self._scratch,
+            np.zeros(n),
+            cutoff,
+            cutoff + self.graph.scale,
+            INFEASIBLE if effort.wide else self.graph.reach,
+            self.graph.penalty_limit,
+            effort.rounds,
+            effort.patience,
+            effort.pace,
+            effort.blend,
         )
         return pace
 
@@ -83,10 +99,10 @@ class Relaxation:
             return None
         return self.graph.tour(self.edges[self.tree[EDGE]])
 
-    def doubtful_edges(self, count: int) -> list[int]:
-        """The free edges that the trees of the last ascent most disagree on."""
+    def doubtful_edges(self, classes: Ints, count: int) -> list[int]:
+        """A free edge from each of the classes that the trees of the last ascent most disagree on."""
         free = np.flatnonzero(self.state == FREE)
-        share = self.usage[free] / self.usage.max()
-        doubt = np.minimum(share, 1 - share)
-        edges: list[int] = free[np.argsort(-doubt, kind="stable")[:count]].tolist()
+        distinct, firsts = np.unique(classes[free], return_index=True)
+        share = np.bincount(classes, self.usage)[distinct] / self.usage.max()
+        edges: list[int] = free[firsts[np.argsort(np.abs(share - 0.5), kind="stable")[:count]]].tolist()
         return edges
