@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MAX_BYTES = 64 * 2**20
+MAX_LINES = 1_000_000
 
 
 class InputError(ValueError):
@@ -28,6 +29,8 @@ class Source:
             raise self.error(None, f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
         if len(data) > MAX_BYTES:
             raise self.error(None, f"is larger than the limit of {MAX_BYTES // 2**20} MiB")
+        if data.count(b"\n") > MAX_LINES:
+            raise self.error(None, f"has more than the limit of {MAX_LINES:,} lines")
         if b"\0" in data:
             raise self.error(None, "is not plain text; unpack it, or save it as UTF-8")
         # Only names and comments hold other characters than ASCII, so a replaced byte changes no result.

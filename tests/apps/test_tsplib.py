@@ -181,6 +181,8 @@ def test_missing_unreadable_and_oversized_files(read, tmp_path, monkeypatch):
     for path in (tmp_path / "absent.tsp", tmp_path):
         with pytest.raises(InputError, match="cannot be read"):
             tsp.read(path)
+    with pytest.raises(InputError, match="limit of 1,000,000 lines"):
+        read(POINTS + "\n" * 1_000_000)
     monkeypatch.setattr(inputs, "MAX_BYTES", 20)
     with pytest.raises(InputError, match="larger than the limit"):
         read(POINTS)
