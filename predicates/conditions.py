@@ -1,7 +1,7 @@
 """Signals for when enough members meet a condition."""
 
-import math
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ Test = Callable[[Array], Array]
 def when(watch: Callable[[Changes], Array], signal: str, data: Any = None, **terms: Any) -> Predicate:
     """Signals each time that `watch` turns true. `data` may be a function of the state."""
 
-    @predicate(watch=watch, **{"name": "when", **terms})
+    @predicate(watch=lambda changes: np.asarray(watch(changes), bool), **{"name": "when", **terms})
     def act(state: State, control: Control) -> None:
         if control.watched:
             control.signal(signal, data(state) if callable(data) else data)
@@ -26,11 +26,18 @@ def when(watch: Callable[[Changes], Array], signal: str, data: Any = None, **ter
 
 def passes(rows: Changes | State, field: str, test: Test | None) -> Array:
     """Where the field has been reported and passes the test; in an array field, with every element."""
-    values = rows[field]
-    passed = np.asarray(test(values) if test else values, bool)
-    if passed.ndim > 1:
-        passed = np.asarray(passed.reshape(len(passed), -1).all(axis=1))
-    return np.asarray(passed & rows.has(field))
+    given = rows.has(field)
+    passed = np.zeros(len(given), bool)
+    # The test never sees an initial value, which may be None.
+    chosen = slice(None) if given.all() else given
+    if len(values := rows[field][chosen]):
+        verdicts = np.asarray(test(values) if test else values, bool)
+        if verdicts.shape[:1] != values.shape[:1]:
+            raise ValueError(
+                f'the test of "{field}" must judge each element of an array, as `lambda x: x > 0` does'
+            )
+        passed[chosen] = verdicts.reshape(len(values), -1).all(axis=1) if verdicts.ndim > 1 else verdicts
+    return passed
 
 
 def _everyone(field: str, test: Test | None) -> Callable[[Changes], Array]:
@@ -57,14 +64,16 @@ def quorum(
     field: str, signal: str, needed: float = 0.5, test: Test | None = None, data: Any = None
 ) -> Predicate:
     """It is true on enough members at the same moment: at least an int of them, or more than a fraction."""
-    if not (needed >= 1 if isinstance(needed, int) else 0 <= needed < 1):
+    whole = isinstance(needed, Integral)
+    if not (needed >= 1 if whole else 0 <= needed < 1):
         raise ValueError(f"a quorum needs a count of 1 or more, or a fraction below 1, not {needed!r}")
 
     def watch(changes: Changes) -> Array:
-        least = needed if isinstance(needed, int) else math.floor(needed * changes.size) + 1
-        if least > changes.size:
-            raise ValueError(f"a quorum of {least} can never be met by {changes.size} members")
-        return changes.count(passes(changes, field, test)) >= least
+        if needed > changes.size:
+            raise ValueError(f"a quorum of {needed} can never be met by {changes.size} members")
+        count = changes.count(passes(changes, field, test))
+        # Dividing rounds as the fraction itself was rounded; multiplying makes 0.29 of 100 less than 29.
+        return count >= needed if whole else count / changes.size > needed
 
     return when(watch, signal, data, name="quorum")
 
@@ -76,6 +85,10 @@ def converged(
 
     It uses step states, since a state that is consistent in time can mix iterations. The data is the step.
     """
+    if not isinstance(steps, Integral) or steps < 1:
+        raise ValueError(f"converged needs a whole number of steps, 1 or more, not {steps!r}")
+    if not below > 0:
+        raise ValueError(f"no magnitude is below {below!r}; give converged a positive tolerance")
 
     def small(values: Array) -> Array:
         return np.asarray(np.abs(values) < below)
@@ -94,8 +107,6 @@ def converged(
         if control.watched == steps:
             control.signal(signal, state.step)
 
-    if steps < 1:
-        raise ValueError(f"converged needs steps of 1 or more, not {steps}")
     return act
 
 

@@ -13,6 +13,8 @@ def diverged(field: str = "residual", above: float = np.inf, signal: str = "dive
 
     One report proves it, so observed states do, and they miss no report.
     """
+    if not above > 0:
+        raise ValueError(f"every magnitude is {above!r} or more; give diverged a positive limit")
 
     def wild(rows: Changes | State) -> Array:
         return np.asarray(rows.has(field) & ~passes(rows, field, lambda values: np.abs(values) < above))
@@ -48,6 +50,8 @@ def stalled(seconds: float, signal: str = "stalled") -> Predicate:
 
     It uses observed states and a timer, because a stalled member holds up all other states.
     """
+    if not 0 < seconds < np.inf:
+        raise ValueError(f"stalled needs a positive number of seconds, not {seconds!r}")
     period = max(0.001, seconds / 10)
 
     @predicate(on="observed", latest=True, every=period, name="stalled")

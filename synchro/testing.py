@@ -1,6 +1,8 @@
 """Tests a predicate in plain pytest, with no MPI, through the same core as a real run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 from synchro.core import codec
@@ -30,22 +32,29 @@ class Trial:
     ) -> None:
         self._core = Synchronizer(members, state, load(as_sources(predicates)), regions)
         self._time = 0
+        self._members = list(range(members))
+        self._held: list[Event] | None = None
         self._unhandled: list[Signal] = []
         self.signals: list[Signal] = []
         """All so far."""
 
     def report(self, member: int, /, **fields: Any) -> list[Signal]:
-        return self._feed(Report(self._active(member), self._tick(), fields))
+        """The member reports these fields."""
+        return self._feed(self._report(self._active(member), fields))
 
     def step(self, *reports: Mapping[str, Any]) -> list[Signal]:
         """The members that are left pass a safepoint, each after its report, if reports are given."""
-        members = self._members()
-        pairs = zip(members, reports, strict=True) if reports else ()
-        events: list[Event] = [Report(member, self._tick(), fields) for member, fields in pairs]
+        members = self._members
+        if reports and len(reports) != len(members):
+            raise ValueError(f"step() takes one report for each of the members {members}, not {len(reports)}")
+        pairs = zip(members, reports, strict=False)
+        events: list[Event] = [self._report(member, fields) for member, fields in pairs]
         return self._feed(*events, *(Step(member, self._tick()) for member in members))
 
     def finish(self, member: int) -> list[Signal]:
-        return self._feed(Leave(self._active(member), self._tick()))
+        """The member leaves, as a rank does when its `main` returns."""
+        self._members.remove(self._active(member))
+        return self._feed(Leave(member, self._tick()))
 
     def handle(self) -> list[Signal]:
         """The members handle the signals so far, which a predicate with `settle` waits for."""
@@ -55,30 +64,47 @@ class Trial:
         )
 
     def sleep(self, seconds: float) -> list[Signal]:
-        """Time passes, and timers fire."""
+        """Time passes, and timers fire, except inside `together`."""
         end, signals = self._time + round(seconds * SECOND), []
         while self._time < end:
-            self._time = max(self._time, min(end, self._core.deadline))
+            self._time = max(self._time, min(end, self._core.deadline)) if self._held is None else end
             signals += self._feed()
         return signals
 
-    def _members(self) -> list[int]:
-        return [member for member in range(self._core.size) if member not in self._core.finished]
+    @contextmanager
+    def together(self) -> Iterator[list[Signal]]:
+        """What happens in the block reaches the synchronizer as one batch, whose signals fill the list."""
+        if self._held is not None:
+            raise ValueError("together() blocks do not nest")
+        events: list[Event] = []
+        signals: list[Signal] = []
+        self._held = events
+        try:
+            yield signals
+        finally:
+            self._held = None
+        signals += self._feed(*events)
 
     def _active(self, member: int) -> int:
-        if member not in self._members():
+        if member not in self._members:
             raise ValueError(f"member {member} has finished, or is not one of the {self._core.size}")
         return member
+
+    def _report(self, member: int, fields: Mapping[str, Any]) -> Report:
+        # Copied as a real report is, since the test may change an array before the batch leaves.
+        return Report(member, self._tick(), deepcopy(dict(fields)))
 
     def _tick(self) -> int:
         self._time += 1
         return self._time
 
     def _feed(self, *events: Event) -> list[Signal]:
+        if self._held is not None:
+            self._held += events
+            return []
         time = self._tick()
-        commands = self._core.handle(
-            *events, *(Confirmed(member, time) for member in self._members()), now=time
-        )
+        confirmations = (Confirmed(member, time) for member in self._members)
+        commands = self._core.handle(*events, *confirmations, now=time)
         signals = [command for command in commands if isinstance(command, Signal)]
         for signal in signals:
             signal.data = codec.decode(signal.encoded)  # as a rank would get it
