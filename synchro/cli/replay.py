@@ -2,36 +2,68 @@
 
 import argparse
 import json
+import math
+import os
 import sys
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from synchro import recording
 from synchro.cli import CommandError
 from synchro.core.errors import SynchroError, listed
 from synchro.core.fields import UnknownField
+from synchro.recording import Decision, Recording
 from synchro.storage import StorageError
 
 
 def main(options: argparse.Namespace) -> int:
-    rows = []
+    decisions = _decisions(options.run, options.predicates)
     try:
-        for run in recording.read_all(options.run):
-            note = "" if run.complete else "; it was cut short, and is read to its last whole record"
-            print(f"{run.path}: {run.name}, {run.members} workers{note}", file=sys.stderr)
-            for signal in recording.replay(run, options.predicates) if options.predicates else run.signals:
-                if options.json:
-                    rows.append({"run": run.path.name, **vars(signal)})
-                else:
-                    data = "" if signal.data is None else f" {signal.data!r}"
-                    print(
-                        f"{signal.time:12.6f} s  {signal.predicate}: {signal.name}{data} to {listed(signal.to)}"
-                    )
+        if options.json:
+            print(json.dumps([{"run": run.path.name, **_as_json(vars(each))} for run, each in decisions]))
+        else:
+            for _, each in decisions:
+                data = "" if each.data is None else f" {each.data!r}"
+                cause = each.predicate or "OS signal"
+                print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {listed(each.to)}")
+        sys.stdout.flush()
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:
-        raise CommandError(" ".join([str(error), *getattr(error, "__notes__", ())])) from None
-    if options.json:
-        print(json.dumps(rows, default=_as_json))
+        raise CommandError(_one_line(error)) from None
+    except BrokenPipeError:  # as under `head`; Python would flush again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
+def _decisions(path: str, predicates: list[str] | None) -> Iterator[tuple[Recording, Decision]]:
+    runs, unfit = recording.read_all(path), 0
+    for run in runs:
+        note = "" if run.complete else "; it was cut short, and is read to its last whole record"
+        note = "; the run failed" if run.failure else note
+        print(f"{run.path}: {run.name}, {run.members} worker{'s' * (run.members > 1)}{note}", file=sys.stderr)
+        try:
+            for decision in recording.replay(run, predicates) if predicates else run.signals:
+                yield run, decision
+        except UnknownField as error:
+            # A folder may hold the runs of several Apps, and the predicates be meant for one.
+            unfit += 1
+            if unfit == len(runs):
+                raise
+            print(f"{run.path} is passed over: {_one_line(error)}", file=sys.stderr)
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join([str(error), *(f"({note})" for note in getattr(error, "__notes__", ()))])
+
+
 def _as_json(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else repr(value)
+    """What JSON cannot hold, such as NaN or a tuple as a key, becomes its Python spelling."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else repr(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [_as_json(item) for item in value]
+    plain = isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))
+    return value if plain else repr(value)

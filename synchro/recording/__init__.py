@@ -1,6 +1,6 @@
 """Recordings: what a synchronizer received and decided, to read as arrays or to replay."""
 
-from synchro.recording.reader import Recording, read, read_all
+from synchro.recording.reader import Decision, Recording, Reports, read, read_all
 from synchro.recording.replay import replay
 
-__all__ = ["Recording", "read", "read_all", "replay"]
+__all__ = ["Decision", "Recording", "Reports", "read", "read_all", "replay"]

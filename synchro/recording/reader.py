@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from synchro.core.fields import Schema
 from synchro.core.rows import Array, Rows, Unpacker
 from synchro.core.timeline import Timeline
 from synchro.recording import format
+from synchro.runtime.failure import say
 from synchro.storage import StorageError
 
 
@@ -65,6 +67,10 @@ class Reports:
         return self._rows.has(name)
 
 
+class _Empty(StorageError):
+    """A kill or a full disk came before the first record."""
+
+
 class Recording:
     """One run of one App."""
 
@@ -72,30 +78,43 @@ class Recording:
         self.path = path
         first = next(format.FILE.records(path), None)
         if first is None:
-            raise StorageError(f"{path} ends before its first record")
-        self.header: dict[str, Any] = first[0][1]
-        self.name: str = self.header["name"]
-        self.fields: dict[str, Any] = self.header["fields"]
-        self.members = len(self.header["clocks"])
+            raise _Empty(f"{path} ends before its first record")
+        with self._parsing():
+            self.header: dict[str, Any] = first[0][1]
+            self.name: str = self.header["name"]
+            self.fields: dict[str, Any] = self.header["fields"]
+            self.members = len(self.header["clocks"])
+            self.start = int(self.header["start"])
+            self._schema = Schema(self.fields)
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except (LookupError, TypeError, ValueError) as error:
+            raise StorageError(f"{self.path} holds a record that synchro did not write ({error!r})") from None
 
     def turns(self) -> Iterator[Turn]:
-        turn = Turn(self.header["start"], [])
-        for record, raw in format.FILE.records(self.path):
-            if record[0] == format.EVENTS:
-                if turn.events or turn.signals or turn.now != self.header["start"]:
-                    yield turn
-                read = io.BytesIO(raw).read
-                turn = Turn(record[1], [_event(entry, read) for entry in record[2]])
-            elif record[0] == format.SIGNAL:
-                _, _, number, name, to, predicate = record
-                turn.signals.append(Signal(name, None, tuple(to), number, raw, predicate=predicate))
+        turn = Turn(self.start, [])
+        with self._parsing():
+            for record, raw in format.FILE.records(self.path):
+                if record[0] == format.EVENTS:
+                    if turn.events or turn.signals or turn.now != self.start:
+                        yield turn
+                    read = io.BytesIO(raw).read
+                    turn = Turn(record[1], [_event(entry, read) for entry in record[2]])
+                elif record[0] == format.SIGNAL:
+                    _, _, number, name, to, predicate = record
+                    turn.signals.append(Signal(name, None, tuple(to), number, raw, predicate=predicate))
         yield turn
 
     @cached_property
     def _ending(self) -> list[Any]:
-        return next(
-            (record for record, _ in format.FILE.records(self.path) if record[0] >= format.END), [None]
-        )
+        with self._parsing():
+            records = (record for record, _ in format.FILE.records(self.path))
+            return next((each for each in records if each[0] in (format.END, format.FAILURE)), [None])
 
     @property
     def complete(self) -> bool:
@@ -109,28 +128,33 @@ class Recording:
 
     @cached_property
     def signals(self) -> list[Decision]:
-        start = self.header["start"]
-        return [Decision.of(signal, turn.now - start) for turn in self.turns() for signal in turn.signals]
+        """What the synchronizer sent, in order."""
+        with self._parsing():
+            return [
+                Decision.of(each, turn.now - self.start) for turn in self.turns() for each in turn.signals
+            ]
 
     @cached_property
     def reports(self) -> Reports:
-        schema, start = Schema(self.fields), self.header["start"]
-        unpackers = [Unpacker(schema, member) for member in range(self.members)]
+        with self._parsing():
+            rows = Rows.join(list(self._rows()))
+        chosen = np.flatnonzero(rows.records["mark"] == 0)
+        return Reports(rows.take(chosen[rows.records["time"][chosen].argsort(kind="stable")]), self.start)
+
+    def _rows(self) -> Iterator[Rows]:
+        """On the synchronizer's clock."""
+        unpackers = [Unpacker(self._schema, member) for member in range(self.members)]
         timeline = Timeline(self.header["clocks"], False, False, lambda members: None, lambda command: None)
-        parts = [Rows.initial(schema, [0], start).slice(0, 0)]
+        yield Rows.initial(self._schema, [0], self.start).slice(0, 0)
         for turn in self.turns():
             for event in turn.events:
                 foreign = event.member in timeline.foreign
                 if isinstance(event, Batch):
                     rows = unpackers[event.member].rows(event)
-                    parts.append(timeline.map(event.member, rows, turn.now) if foreign else rows)
+                    yield timeline.map(event.member, rows, turn.now) if foreign else rows
                 elif isinstance(event, Confirmed) and foreign:
                     assert event.asked is not None and event.answered is not None
                     timeline.read(event.member, event.time, event.asked, event.answered)
-        rows = Rows.join(parts)
-        parts.clear()
-        chosen = np.flatnonzero(rows.records["mark"] == 0)
-        return Reports(rows.take(chosen[rows.records["time"][chosen].argsort(kind="stable")]), start)
 
 
 def _event(entry: list[Any], read: Any) -> Event:
@@ -146,10 +170,17 @@ def _event(entry: list[Any], read: Any) -> Event:
 def read_all(path: str | os.PathLike[str]) -> list[Recording]:
     """The runs in a folder given to --record, oldest first; or the one in a file."""
     path = Path(path)
-    files = sorted(path.glob(f"run-*{format.SUFFIX}")) if path.is_dir() else [path]
-    if not files:
+    if not path.is_dir():
+        return [Recording(path)]
+    runs = []
+    for file in sorted(path.glob(f"run-*{format.SUFFIX}"), key=lambda file: (len(file.name), file.name)):
+        try:
+            runs.append(Recording(file))
+        except _Empty as error:
+            say(f"{error}, and is left out")
+    if not runs:
         raise StorageError(f"{path} holds no recording")
-    return [Recording(file) for file in files]
+    return runs
 
 
 def read(path: str | os.PathLike[str]) -> Recording:

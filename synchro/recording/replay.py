@@ -1,8 +1,11 @@
 """Runs predicates over a recording, through the same core as the run itself."""
 
+from array import array
 from collections.abc import Iterable, Iterator
 
-from synchro.core.events import Command, Event, Handled, Signal
+from synchro.core.errors import SynchroError
+from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
+from synchro.core.predicate import Predicate
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.reader import Decision, Recording, Turn
 from synchro.runtime.plan import Source, as_sources, load
@@ -11,61 +14,135 @@ from synchro.runtime.shelf import Shelf
 
 def replay(recording: Recording, predicates: Source | Iterable[Source]) -> Iterator[Decision]:
     """The signals that `predicates` would have sent. The recorded ranks do not react to them."""
-    header, loaded = recording.header, load(as_sources(predicates))
-    sent: list[Decision] = []
-    signals: list[Signal] = []
-
-    def emit(command: Command) -> None:
-        if isinstance(command, Signal):
-            signals.append(command)
-            sent.append(Decision.of(command, core.now - core.start))
-
-    core = Synchronizer(
-        recording.members,
-        recording.fields,
-        loaded,
-        header["regions"],
-        clocks=header["clocks"],
-        start=header["start"],
-        emit=emit,
-        shelve=Shelf(),
-    )
-    # The recording has a turn for each tick of the original timers. Other timers need turns of their own.
-    new_timers = {each.every for each in loaded} - {each["every"] for each in header["predicates"]} - {None}
-    acknowledgements = _Acknowledgements()
+    recorded = {(each["name"], each["on"], each["every"]) for each in recording.header["predicates"]}
+    loaded = load(as_sources(predicates))
+    known = [each for each in loaded if (each.name, each.on, each.every) in recorded]
+    new = [each for each in loaded if each not in known]
+    # New predicates need ticks and confirmations that the run never had. With a core of their own, they
+    # change nothing for the run's predicates.
+    players = [_Player(recording, group, original=group is known) for group in (known, new) if group]
     for turn in recording.turns():
-        while new_timers and (due := max(core.deadline, core.now + 1)) < turn.now:
-            core.handle(now=due)
-        core.handle(*acknowledgements.translate(turn.events), now=turn.now)
-        acknowledgements.match(signals, turn, core)
-        signals.clear()
-        yield from sent
-        sent.clear()
+        decisions = [decision for player in players for decision in player.play(turn)]
+        yield from sorted(decisions, key=lambda decision: decision.time)
+
+
+class _Player:
+    """Feeds one core."""
+
+    def __init__(self, recording: Recording, predicates: list[Predicate], original: bool) -> None:
+        header = recording.header
+        self._sent: list[tuple[Signal, int]] = []
+        try:
+            self._core = Synchronizer(
+                recording.members,
+                recording.fields,
+                predicates,
+                header["regions"],
+                clocks=header["clocks"],
+                start=recording.start,
+                emit=self._emit,
+                shelve=Shelf(),
+            )
+        except ValueError as error:  # a region that this run did not have
+            raise SynchroError(str(error)) from None
+        self._timers = _Timers(predicates, original, recording.start)
+        self._acknowledgements = _Acknowledgements(recording)
+        unasked = not original and any(each.on == "consistent" for each in predicates)
+        self._foresight = _Foresight(recording) if unasked else None
+
+    def play(self, turn: Turn) -> Iterator[Decision]:
+        while (tick := self._timers.after(self._core.now)) < turn.now:
+            yield from self._handle(Turn(tick, []))
+        yield from self._handle(turn)
+
+    def _emit(self, command: Command) -> None:
+        if isinstance(command, Signal):
+            self._sent.append((command, self._core.now - self._core.start))
+
+    def _handle(self, turn: Turn) -> list[Decision]:
+        events = self._acknowledgements.translate(turn.events)
+        if self._foresight:
+            events += self._foresight.confirmations(turn.events)
+        self._core.handle(*events, now=turn.now)
+        sent, self._sent = self._sent, []
+        if sent or turn.signals:
+            signals = [signal for signal, _ in sent]
+            self._acknowledgements.match(signals, turn.signals)
+            self._timers.compare(signals, turn.signals)
+        return [Decision.of(*each) for each in sent]
+
+
+class _Timers:
+    """The ticks that the recording lacks. It has a turn for each tick of the run's own timers.
+
+    Those end when a predicate with `once` signals. If the replay has not sent that signal, the predicate
+    has other parameters than in the run, and needs ticks from there on.
+    """
+
+    def __init__(self, predicates: list[Predicate], original: bool, start: int) -> None:
+        self._start = start
+        timed = {each: round(each.every * SECOND) for each in predicates if each.every}
+        self._ending = {each.name: period for each, period in timed.items() if each.once and original}
+        self._periods = set() if original else set(timed.values())
+
+    def after(self, now: int) -> int:
+        return min((now + period - (now - self._start) % period for period in self._periods), default=NEVER)
+
+    def compare(self, replayed: list[Signal], recorded: list[Signal]) -> None:
+        missing = {each.predicate for each in recorded} - {each.predicate for each in replayed}
+        self._periods |= {period for name, period in self._ending.items() if name in missing}
+
+
+class _Foresight:
+    """Confirms each member up to its next row, since the run may never have asked it to confirm."""
+
+    def __init__(self, recording: Recording) -> None:
+        stamps = [array("q") for _ in range(recording.members)]
+        for turn in recording.turns():
+            for event in turn.events:
+                if isinstance(event, Batch):
+                    stamps[event.member].append(_first_stamp(event))
+        self._stamps = [iter(each) for each in stamps]
+        self._begun = False
+
+    def confirmations(self, events: list[Event]) -> list[Event]:
+        members = [event.member for event in events if isinstance(event, Batch)]
+        if members and not self._begun:  # no sooner, since until then the clocks may be unread
+            self._begun = True
+            members += range(len(self._stamps))
+        following = {member: next(self._stamps[member], None) for member in members}
+        return [Confirmed(member, stamp - 1) for member, stamp in following.items() if stamp is not None]
 
 
 class _Acknowledgements:
     """A replayed signal that the run also sent is handled when that one was; any other, at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, recording: Recording) -> None:
         self._numbers: dict[int, int] = {}
         self._invented: list[Event] = []
+        self._stamps = [recording.start] * recording.members  # a recent time on each member's own clock
 
     def translate(self, events: list[Event]) -> list[Event]:
         translated, self._invented = self._invented, []
         for event in events:
+            self._stamps[event.member] = _first_stamp(event) if isinstance(event, Batch) else event.time
             if isinstance(event, Handled):
                 event = Handled(event.member, event.time, self._numbers.get(event.number, 0))
             translated.append(event)
         return translated
 
-    def match(self, signals: list[Signal], turn: Turn, core: Synchronizer) -> None:
-        recorded: dict[object, list[int]] = {}
-        for signal in reversed(turn.signals):
-            recorded.setdefault((signal.predicate, signal.name, signal.to), []).append(signal.number)
-        for signal in signals:
+    def match(self, replayed: list[Signal], recorded: list[Signal]) -> None:
+        waiting: dict[object, list[int]] = {}
+        for signal in reversed(recorded):
+            waiting.setdefault((signal.predicate, signal.name, signal.to), []).append(signal.number)
+        for signal in replayed:
             if not signal.acknowledge:
                 continue
-            if numbers := recorded.get((signal.predicate, signal.name, signal.to)):
+            if numbers := waiting.get((signal.predicate, signal.name, signal.to)):
                 self._numbers[numbers.pop()] = signal.number
             else:
-                self._invented += [Handled(member, core.start, signal.number) for member in signal.to]
+                self._invented += [Handled(each, self._stamps[each], signal.number) for each in signal.to]
+
+
+def _first_stamp(batch: Batch) -> int:
+    return int.from_bytes(batch.rows[:8], "little", signed=True)
