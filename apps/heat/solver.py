@@ -1,0 +1,67 @@
+"""Steps the plate until a predicate says that it has converged, or that time is running out."""
+
+import json
+import math
+import sys
+from argparse import Namespace
+from typing import Any
+
+import synchro
+from synchro.apps.heat import files
+from synchro.apps.heat.strip import Strip
+from synchro.predicates import converged, time_budget
+from synchro.storage import StorageError
+
+CHECKPOINTED = 75
+
+
+def solve(options: Namespace) -> str | None:
+    """Collective over the world. Gives every rank the reason, if a file could not be used."""
+    predicates = [converged("change", options.tolerance)]
+    if options.checkpoint:
+        predicates.append(time_budget(options.time_limit, options.margin))
+    os_signals = {"SIGTERM": "checkpoint"} if options.checkpoint else None
+    app = synchro.App({"change": math.inf}, predicates, name="heat", os_signals=os_signals)
+
+    def main(comm: Any) -> str | None:
+        try:
+            _work(app, Strip(comm, options.rows, options.columns), options)
+        except StorageError as error:
+            return str(error)
+        return None
+
+    return app.share(app.run(main))
+
+
+def _work(app: synchro.App, strip: Strip, options: Namespace) -> None:
+    for path in filter(None, (options.checkpoint, options.output)):
+        files.check_writable(strip, path)
+    if options.checkpoint:
+        files.resume(strip, options.checkpoint)
+    first, signals = strip.step, dict[str, Any]()
+    while not signals and strip.step < options.max_steps:
+        app.report(change=strip.advance())
+        signals = app.safepoint("stop", "checkpoint")
+    if "stop" in signals:
+        status = "converged"
+    else:
+        status = "step_limit" if strip.step >= options.max_steps else "checkpointed"
+    if options.checkpoint:
+        files.save(strip, options.checkpoint)
+    if options.output and status != "checkpointed":
+        files.export(strip, options.output)
+    if strip.comm.rank == 0:
+        # No rank waits for the verdict on a step, so the plate has gone a few steps further.
+        met = first + signals["stop"] if "stop" in signals else None
+        result = {"status": status, "step": strip.step, "first_step": first, "converged_at": met}
+        print(json.dumps(result) if options.json else _sentence(status, strip.step, met))
+    if status == "checkpointed":
+        sys.exit(CHECKPOINTED)
+
+
+def _sentence(status: str, step: int, met: int | None) -> str:
+    return {
+        "converged": f"converged at step {met}, and stopped at step {step}",
+        "step_limit": f"reached the limit at step {step}",
+        "checkpointed": f"checkpointed at step {step}; run the same command again to go on",
+    }[status]
