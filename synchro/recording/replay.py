@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Iterable, Iterator
 
+from synchro.core.confirmations import ASK_EVERY
 from synchro.core.errors import SynchroError
 from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
 from synchro.core.predicate import Predicate
@@ -53,6 +54,8 @@ class _Player:
     def play(self, turn: Turn) -> Iterator[Decision]:
         while (tick := self._timers.after(self._core.now)) < turn.now:
             yield from self._handle(Turn(tick, []))
+        if self._foresight and (confirmations := self._foresight.before(turn.now)):
+            yield from self._handle(Turn(turn.now, confirmations))
         yield from self._handle(turn)
 
     def _emit(self, command: Command) -> None:
@@ -62,7 +65,7 @@ class _Player:
     def _handle(self, turn: Turn) -> list[Decision]:
         events = self._acknowledgements.translate(turn.events)
         if self._foresight:
-            events += self._foresight.confirmations(turn.events)
+            events += self._foresight.after(turn.events)
         self._core.handle(*events, now=turn.now)
         sent, self._sent = self._sent, []
         if sent or turn.signals:
@@ -94,7 +97,10 @@ class _Timers:
 
 
 class _Foresight:
-    """Confirms each member up to its next row, since the run may never have asked it to confirm."""
+    """Confirms each member up to its next row, since the run may never have asked it to confirm.
+
+    A stamp from the future of another clock would look like a jump, so those are confirmed as time passes.
+    """
 
     def __init__(self, recording: Recording) -> None:
         stamps = [array("q") for _ in range(recording.members)]
@@ -103,15 +109,40 @@ class _Foresight:
                 if isinstance(event, Batch):
                     stamps[event.member].append(_first_stamp(event))
         self._stamps = [iter(each) for each in stamps]
+        self._clocks: list[int] = recording.header["clocks"]
+        self._offsets: dict[int, int] = {}  # what to add to the time for a stamp that a clock has passed
+        self._quiet_until: dict[int, int] = {}  # for members with other clocks
         self._begun = False
+        self._due = -NEVER
 
-    def confirmations(self, events: list[Event]) -> list[Event]:
-        members = [event.member for event in events if isinstance(event, Batch)]
+    def after(self, events: list[Event]) -> list[Event]:
+        members = []
+        for event in events:
+            if isinstance(event, Batch):
+                members.append(event.member)
+            elif isinstance(event, Confirmed) and event.answered is not None:
+                self._offsets[self._clocks[event.member]] = event.time - event.answered
         if members and not self._begun:  # no sooner, since until then the clocks may be unread
             self._begun = True
             members += range(len(self._stamps))
-        following = {member: next(self._stamps[member], None) for member in members}
-        return [Confirmed(member, stamp - 1) for member, stamp in following.items() if stamp is not None]
+        confirmations: list[Event] = []
+        for member, stamp in {member: next(self._stamps[member], None) for member in members}.items():
+            if stamp is None:
+                self._quiet_until.pop(member, None)
+            elif self._clocks[member]:
+                self._quiet_until[member] = stamp - 1
+            else:
+                confirmations.append(Confirmed(member, stamp - 1))
+        return confirmations
+
+    def before(self, now: int) -> list[Event]:
+        if now < self._due:
+            return []
+        self._due = now + ASK_EVERY * len(self._quiet_until)
+        return [
+            Confirmed(member, min(end, now + self._offsets[self._clocks[member]]))
+            for member, end in self._quiet_until.items()
+        ]
 
 
 class _Acknowledgements:

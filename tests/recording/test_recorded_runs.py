@@ -1,7 +1,9 @@
 """Records real runs, then reads and replays them."""
 
 import json
+import os
 import resource
+import time
 from collections import Counter
 
 import numpy as np
@@ -11,6 +13,7 @@ from jobs import SYNCHRO, Jobs, until
 import synchro
 from synchro import predicates as ready
 from synchro import recording
+from synchro.runtime import hosts
 from synchro.storage import StorageError
 
 RECORD = {"SYNCHRO_RECORD": "record"}
@@ -37,11 +40,15 @@ def originals():
     return [*kinds, ready.all_of("odd", "told"), ready.converged("x", 0.01, "told"), ready.time_budget(0.05)]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+@pytest.fixture(scope="module", params=["one clock", "a clock each"])
+def folder(request, tmp_path_factory):
     """Three runs: one with every kind of predicate, one with none, and one inside that."""
+    apart = request.param == "a clock each"
 
     def program():
+        if apart:
+            place = hosts.here()._replace(clock=str(os.getpid()))
+            hosts.here = lambda: place
         full, bare = synchro.App(STATE, originals(), name="full"), synchro.App(STATE, name="bare")
         inner = synchro.App({"depth": 0}, ready.all_of("depth", "deep"), name="inner")
         heard = []
@@ -64,6 +71,9 @@ def folder(tmp_path_factory):
             if comm.rank == 0:
                 bare.report(n=10 * STEPS)
                 until(lambda: len(recording.read("record/run-00002.rec").reports) == 2 * STEPS + 3)
+                # The state must last for longer than the error of the clocks, however large that is.
+                reports = recording.read("record/run-00002.rec").reports
+                time.sleep(0.01 + 4 * reports.error.max())
                 bare.report(n=STEPS)
             comm.barrier()
 
@@ -77,6 +87,7 @@ def folder(tmp_path_factory):
     finally:
         jobs.close()
     (jobs.folder / "heard.json").write_text(json.dumps([repr(each) for each in heard]))
+    assert len(set(recording.read_all(jobs.folder / "record")[0].header["clocks"])) == 1 + apart
     return jobs.folder / "record"
 
 
@@ -136,6 +147,12 @@ def test_predicates_of_kinds_that_the_run_did_not_use(folder):
     last = {each.name: each.data for each in signals}
     assert last == {"stop": 101, "bound": 10 * STEPS, "straggler": [1], "settled": 2 * STEPS}
     assert Counter(each.name for each in signals)["settled"] > 1
+
+
+def test_a_replayed_consistent_state_existed(folder):
+    """Rank 1 left after a barrier that followed rank 0's last report."""
+    ahead = ready.invariant(lambda state: not (state["n"][0] > STEPS and state.finished[1]), "n")
+    assert list(recording.replay(recording.read_all(folder)[1], ahead)) == []
 
 
 def test_the_command_passes_over_the_runs_of_other_apps(folder, mpi):
