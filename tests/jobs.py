@@ -1,6 +1,7 @@
 """Starts real MPI jobs for the tests: each has a deadline, and fails if it leaves a process behind."""
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import signal
@@ -14,7 +15,7 @@ from pathlib import Path
 import cloudpickle
 import psutil
 
-DEADLINE = 90
+DEADLINE = float(os.environ.get("TEST_DEADLINE", 90))
 TESTS = Path(__file__).parent
 SYNCHRO = [sys.executable, "-m", "synchro"]
 
@@ -169,6 +170,7 @@ def _be_a_rank(path):
         program = pickle.load(file)
     mark, rank = Path(os.environ["TEST_JOB"]).resolve(), MPI.COMM_WORLD.rank
     Path(f"{mark}.pid-{rank}").write_text(str(os.getpid()))
+    faulthandler.dump_traceback_later(DEADLINE - 2)  # so that a hang says where
     value = program()
     Path(f"{mark}.value-{rank:04}").write_bytes(cloudpickle.dumps(value))
 

@@ -39,8 +39,12 @@ def library_files() -> list[Path]:
 
 def launcher(processes: int) -> list[str]:
     """The command that starts that many ranks."""
-    if chosen := os.environ.get("SYNCHRO_MPIEXEC"):
-        return [*shlex.split(chosen), "-n", str(processes)]
+    if chosen := shlex.split(os.environ.get("SYNCHRO_MPIEXEC", "")):
+        if not shutil.which(chosen[0]):
+            raise CommandError(
+                f"cannot start {chosen[0]}, which SYNCHRO_MPIEXEC names: there is no such program"
+            )
+        return [*chosen, "-n", str(processes)]
     open_mpi = library().startswith("Open MPI")
     # mpi4py prefers a library in the Python environment, so the launcher beside it comes first.
     folders = os.pathsep.join([str(Path(sys.prefix, "bin")), os.environ.get("PATH", os.defpath)])

@@ -12,6 +12,8 @@ if __name__ == "__main__":
     try:
         if sys.argv[0] == "-m":
             del sys.argv[0]
+            if not sys.argv[0].startswith("synchro."):  # a user's folder must not shadow what ours import
+                sys.path.insert(0, os.getcwd())
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))

@@ -91,8 +91,8 @@ class Changes:
     """A run of consecutive states, for a `watch` to summarise at the speed of NumPy.
 
     It reads like a state, but its rows are all the local states involved: first one for each member, as it
-    was before the run, then the changes in order. `count` and `running` turn an array over those rows into
-    one over the states of the run.
+    was before the run, then the changes in order. `count` turns an array over those rows into one
+    over the states of the run.
     """
 
     def __init__(self, before: Rows, rows: Rows, slots: Array, cuts: Array) -> None:
@@ -126,10 +126,6 @@ class Changes:
         totals = (values[self.size :] - values.take(self._replacements())).cumsum()
         counts: Array = totals.take(self._cuts) + values[: self.size].sum()
         return counts
-
-    def running(self, combine: np.ufunc, values: Array) -> Array:
-        """For each state, `values` combined over it and the earlier ones of the run: `running(np.fmin, x)`."""
-        return combine.accumulate(values).take(self._cuts + self.size)
 
     def _replacements(self) -> Array:
         """For each change, the row of the same member that it replaces."""

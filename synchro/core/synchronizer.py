@@ -202,7 +202,7 @@ class Synchronizer:
             self._confirmations.answered(member)
             if member in self._timeline.foreign and event.answered is not None:
                 self._timeline.read(member, event.time, event.asked, event.answered)
-        earliest, _ = self._timeline.interval(member, event.time)
+        earliest, _ = self._timeline.interval(member, event.time, self.now)
         for builder in self._for_confirmations[member]:
             builder.confirm(member, earliest)
 
@@ -211,7 +211,7 @@ class Synchronizer:
             for event in acknowledgements:
                 if (event.member, event.number) in attachment.unhandled:
                     attachment.unhandled.remove((event.member, event.number))
-                    earliest, latest = self._timeline.interval(event.member, event.time)
+                    earliest, latest = self._timeline.interval(event.member, event.time, self.now)
                     # An observed state needs no comparison of times: the acknowledgement came in order.
                     times = {"observed": -NEVER, "step": earliest, "consistent": latest}
                     attachment.handled[event.member] = times[view.kind]

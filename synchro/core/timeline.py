@@ -66,9 +66,7 @@ class Timeline:
         records = np.frombuffer(bytearray(rows.records), rows.records.dtype)
         times = records["time"]
         clock.stamps[member] = stamp = times.item(-1)
-        # A row placed far in the future would drag all later ones along, since their order must hold.
-        if not clock.bounds.cap(stamp, now + LEEWAY):
-            self._blame(member)
+        self._cap(member, stamp, now)
         clock.bounds.map(times, records["error"])
         if self._precise:
             if now >= self._busy_until:
@@ -76,11 +74,17 @@ class Timeline:
             self._busy_until = now + IDLE_REFRESH
         return Rows(rows.schema, records, rows.bulk)
 
-    def interval(self, member: int, stamp: int) -> tuple[int, int]:
+    def _cap(self, member: int, stamp: int, now: int) -> None:
+        """A stamp placed far in the future would drag all later ones along, since their order must hold."""
+        if not self.foreign[member].bounds.cap(stamp, now + LEEWAY):
+            self._blame(member)
+
+    def interval(self, member: int, stamp: int, now: int) -> tuple[int, int]:
         if (clock := self.foreign.get(member)) is None:
             return stamp, stamp
         if member in clock.stamps:
             clock.stamps[member] = stamp
+        self._cap(member, stamp, now)
         return clock.bounds.interval(stamp)
 
     def leave(self, member: int) -> None:

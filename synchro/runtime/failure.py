@@ -31,7 +31,10 @@ def describe(error: BaseException, who: str) -> tuple[str, int]:
         # The other ranks have not finished, so the job must look neither complete nor checkpointed.
         if isinstance(error.code, int) and error.code % 256 not in (0, CHECKPOINTED):
             status = error.code % 256
-    return f"synchro: {who} {verb}:\n" + "".join(traceback.format_exception(error)), status
+    lines = traceback.format_exception(error)
+    if not error.__traceback__:  # it was never raised, so show how the program got here
+        lines[:0] = ["Traceback (most recent call last):\n", *traceback.format_stack()[:-1]]
+    return f"synchro: {who} {verb}:\n" + "".join(lines), status
 
 
 def say(text: str) -> None:

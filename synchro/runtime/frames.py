@@ -11,7 +11,9 @@ _USER, _OURS, _LOCKING, _FRAGILE = range(4)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _STDLIB = sysconfig.get_path("stdlib")
 _OUR_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("core", "runtime"))
-_LOCKING_MODULES = tuple(os.path.join(_STDLIB, name) for name in ("threading.py", "queue.py"))
+_LOCKING_MODULES = tuple(
+    os.path.join(_STDLIB, name) for name in ("threading.py", "queue.py", "subprocess.py")
+)
 _FRAGILE_MODULES = tuple(
     os.path.join(_STDLIB, name) for name in ("logging/", "importlib/", "weakref.py", "_weakrefset.py")
 )
@@ -48,7 +50,7 @@ def interruptible(frame: FrameType | None) -> bool:
     """`frame` is the one that the signal interrupted."""
     if frame is None or is_ours(frame) or _is_writing(frame):
         return False
-    parked = _origin(frame.f_code.co_filename) == _LOCKING and _is_parked(frame)
+    locking = parked = False
     while frame:
         code = frame.f_code
         origin = _origin(code.co_filename)
@@ -57,18 +59,20 @@ def interruptible(frame: FrameType | None) -> bool:
                 break
             if code.co_name not in _WRAPPERS:
                 return False
-        elif origin == _FRAGILE or (origin == _LOCKING and not parked) or code.co_name in _FRAGILE_FUNCTIONS:
+        elif origin == _FRAGILE or code.co_name in _FRAGILE_FUNCTIONS:
             return False
+        elif origin == _LOCKING:
+            locking, parked = True, parked or _is_parked(frame)
         frame = frame.f_back
-    return not _is_printing()
+    return (parked or not locking) and not _is_printing()
 
 
 def _is_parked(frame: FrameType) -> bool:
-    """Whether the thread sleeps in `threading` with no lock held. It may be waiting for a handler."""
+    """Whether it only sleeps there, with no lock held and nothing half made. It may be waiting for a handler."""
     code = frame.f_code
     if code.co_qualname == "Condition.wait":
         return "gotit" in frame.f_locals and frame.f_lasti in _calls(code, frozenset({"acquire"}))
-    return code.co_qualname in ("Thread.join", "Thread._wait_for_tstate_lock")
+    return code.co_qualname in ("Thread.join", "Popen.wait", "Popen.communicate")
 
 
 def _is_writing(frame: FrameType) -> bool:

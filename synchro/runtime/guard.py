@@ -10,6 +10,7 @@ from synchro.runtime.delivery import Delivery
 
 _LOCAL = ("_", "Get_", "Set_", "Is_", "Delete_", "Shift", "Compare", "Abort", "Free", "free", "py2f", "toint")
 _MAKERS = ("Clone", "Create", "Dup", "Idup", "Merge", "Split", "Sub")
+_PICKLED_REDUCTIONS = ("reduce", "allreduce", "scan", "exscan")
 _KINDS = (MPI.Cartcomm, MPI.Graphcomm, MPI.Distgraphcomm, MPI.Intracomm, MPI.Intercomm)
 
 deliveries: list[Delivery] = []
@@ -37,13 +38,17 @@ def _subclass(kind: Any) -> Any:
 
 
 def _guard(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    makes = name.startswith(_MAKERS)
+    makes, reduces = name.startswith(_MAKERS), name in _PICKLED_REDUCTIONS
 
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         for delivery in deliveries:
             if delivery.handling or delivery.unaligned:
                 delivery.check_communication(f"comm.{name}()")
+        if reduces and not vars(comm := args[0]).get("_has_reduced"):
+            # In the first of these mpi4py waits for the others with the GIL held, so we could not confirm.
+            comm.Barrier()
+            comm._has_reduced = True
         return guarded(method(*args, **kwargs)) if makes else method(*args, **kwargs)
 
     return call

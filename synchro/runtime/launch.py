@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from synchro.core.errors import SynchroError
-from synchro.runtime import failure, guard
+from synchro.runtime import guard
 from synchro.runtime.plan import Plan
 from synchro.runtime.server import Server
 from synchro.runtime.worker import Unwind, Worker
@@ -34,9 +34,7 @@ def take_part(
         if meeting.rank < meeting.workers:
             return _work(meeting, plan, work)
         server = Server(meeting, plan)
-        server.serve(
-            lambda error: server.abort(*failure.describe(error, f"rank {meeting.rank} (the synchronizer)"))
-        )
+        server.serve(server.fail)
         served(server.statistics)
         return None
 
@@ -57,4 +55,8 @@ def _work(meeting: Meeting, plan: Plan, work: Callable[[Worker], Result]) -> Res
             return work(worker)
     except Unwind as unwind:
         error = unwind.error
+    except Exception as failed:
+        if not meeting.alone:  # the others would wait for this rank to part
+            worker.fail(failed)
+        raise
     raise error

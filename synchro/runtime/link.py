@@ -77,7 +77,7 @@ class Link:
         """The messages that have arrived, with their senders. They use up credit until `grant`."""
         rings = self.bell.drain()
         wire = self._wire
-        frames, begun = wire.receive(1)
+        frames, begun = wire.receive(2)
         if not begun or begun < rings:
             more, later = wire.receive(4)
             frames += more

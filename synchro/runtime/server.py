@@ -3,7 +3,6 @@
 import os
 import pickle
 import signal
-import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -166,7 +165,7 @@ class Server:
             if os_signal == signal.SIGINT:
                 self._ctrl_cs += 1
                 if self._ctrl_cs > 1:
-                    self._abort_interrupted("a second Ctrl-C", frame)
+                    self._abort_interrupted("a second Ctrl-C")
             self._os_signals.append((number, os_signal))
             self._sleeper.wake()
 
@@ -191,12 +190,11 @@ class Server:
             )
         self.abort(*self._exits[0][1:])
 
-    def _abort_interrupted(self, cause: str, frame: FrameType | None = None) -> NoReturn:
-        stack = "".join(traceback.format_stack(frame))
-        text = f"synchro: rank {self._meeting.rank} (the synchronizer) ends the job after {cause}:\n"
-        self.abort(
-            f"{text}Traceback (most recent call last):\n{stack}KeyboardInterrupt\n", failure.INTERRUPTED
-        )
+    def _abort_interrupted(self, cause: str) -> NoReturn:
+        self.fail(KeyboardInterrupt(cause))
+
+    def fail(self, error: BaseException) -> NoReturn:
+        self.abort(*failure.describe(error, f"rank {self._meeting.rank} (the synchronizer)"))
 
     def abort(self, text: str, status: int) -> NoReturn:
         try:

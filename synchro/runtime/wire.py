@@ -1,16 +1,12 @@
 """Moves frames of bytes between ranks, in order and without ever blocking."""
 
-import struct
 import time
 from collections import deque
 from typing import Protocol
 
 from mpi4py import MPI
 
-_HEAD, _BODY = 0, 1
-_PREFIX = struct.Struct("<iq")
-# Below every library's eager limit, so that a stuck sender cannot occupy the one posted receive.
-_INLINE = 4000
+_ANY, _BYTE = MPI.ANY_SOURCE, MPI.BYTE
 
 Frame = tuple[int, bytes | bytearray]
 
@@ -30,16 +26,17 @@ class Wire(Protocol):
 
 
 class MpiWire:
-    """A short frame goes into a receive that is always posted. A long one is announced there, and follows."""
+    """Probes for a frame, and receives it from that sender alone.
+
+    A receive that is always posted for any sender would be a little quicker, but MPICH can leave one
+    pending for ever when frames come from this host and from another at once.
+    """
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm = comm
-        self._rank = comm.rank
-        self._buffer = memoryview(bytearray(_PREFIX.size + _INLINE))
-        self._posted = comm.Recv_init([self._buffer, MPI.BYTE], MPI.ANY_SOURCE, _HEAD)
-        self._posted.Start()
+        self._status = MPI.Status()
         self._sends: list[tuple[MPI.Request, int]] = []  # a request keeps its buffer alive
-        self._partial: dict[int, deque[tuple[MPI.Request, bytes | bytearray]]] = {}
+        self._partial: dict[int, deque[tuple[MPI.Request, bytearray]]] = {}
         self.sent = [0] * comm.size
         self.received = 0
 
@@ -49,34 +46,23 @@ class MpiWire:
 
     def send(self, peer: int, frame: bytes) -> None:
         self.sent[peer] += 1
-        prefix = _PREFIX.pack(self._rank, len(frame))
-        inline = len(frame) <= _INLINE
-        request = self._comm.Isend([prefix + frame if inline else prefix, MPI.BYTE], peer, _HEAD)
-        if not request.Test():
-            self._sends.append((request, peer))
-        if not inline and not (request := self._comm.Isend([frame, MPI.BYTE], peer, _BODY)).Test():
+        if not (request := self._comm.Isend([frame, _BYTE], peer)).Test():
             self._sends.append((request, peer))
 
     def receive(self, tries: int) -> tuple[list[Frame], int]:
+        comm, status, before = self._comm, self._status, self.received
         frames: list[Frame] = []
-        before = self.received
-        while tries:  # a test that finds nothing may only have made progress
-            if not self._posted.Test():
+        while tries:  # a probe that finds nothing may only have made progress
+            if not comm.Iprobe(_ANY, 0, status):
                 tries -= 1
                 continue
             self.received += 1
-            source, size = _PREFIX.unpack_from(self._buffer)
-            if size > _INLINE:
-                body = bytearray(size)
-                request = self._comm.Irecv([body, MPI.BYTE], source, _BODY)
-                self._partial.setdefault(source, deque()).append((request, body))
+            source, frame = status.source, bytearray(status.count)
+            request = comm.Irecv([frame, _BYTE], source, 0)
+            if source not in self._partial and request.Test():
+                frames.append((source, frame))
             else:
-                frame = self._buffer[_PREFIX.size : _PREFIX.size + size].tobytes()
-                if source in self._partial:
-                    self._partial[source].append((MPI.Request(), frame))
-                else:
-                    frames.append((source, frame))
-            self._posted.Start()
+                self._partial.setdefault(source, deque()).append((request, frame))
         for source, queue in list(self._partial.items()) if self._partial else ():
             while queue and queue[0][0].Test():
                 frames.append((source, queue.popleft()[1]))
@@ -92,11 +78,6 @@ class MpiWire:
             unfinished = {source for source, queue in self._partial.items() if not queue[0][0].Test()}
             if not (self._sends or unfinished) or time.monotonic() >= end:
                 return peers | unfinished
-
-    def close(self) -> None:
-        self._posted.Cancel()
-        self._posted.Wait()
-        self._posted.Free()
 
 
 class LocalWire:

@@ -176,8 +176,8 @@ class Worker:
             self._ctrl_c_seen = count
             if signal.getsignal(signal.SIGINT) in self._ours and not (self.finished and count == 1):
                 self.error = KeyboardInterrupt()
-            else:
-                self.note(messages.INTERRUPTED, 0)
+        if not self.error:
+            self.note(messages.INTERRUPTED, 0)
 
     def sleep_until(
         self,

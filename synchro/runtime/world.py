@@ -169,6 +169,5 @@ class Meeting:
                 return request.Test() and wire.received == totals[self.rank] and not wire.busy
 
             sleep_until(drained)
-            wire.close()
         for bell in self.bells:
             bell.close()

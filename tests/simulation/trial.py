@@ -21,7 +21,6 @@ View = tuple[str, tuple[int, ...]]
 WATCHES: list[tuple[Watch, Callable[[Call], Any]]] = [
     (lambda c: c.count(c["x"] < 0), lambda call: sum(values["x"] < 0 for values, _ in call.rows)),
     (lambda c: c.count(c.finished) == c.size, lambda call: all(left for _, left in call.rows)),
-    (lambda c: c.running(np.maximum, c["n"]), lambda call: max(values["n"] for values, _ in call.rows)),
 ]
 
 
