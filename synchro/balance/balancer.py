@@ -8,22 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from synchro import App, Control, Predicate, State, predicate
-from synchro.predicates import terminated
-
-FIELDS: dict[str, Any] = {
-    "load": 0.0,  # the work that the rank could spare
-    "idle": False,  # it wants work
-    "resting": False,  # it is idle, or has paused
-    "sent": 0,  # parcels, empty ones included
-    "received": 0,
-    "phase": 0,
-    "pause": 0,  # the last phase that it wanted to end early
-}
+from synchro import App, Cancelled, SynchroError
+from synchro.balance.phases import REPORT_PERIOD
 
 SLICE = 0.004
 """Seconds of work between two looks at the clock."""
-REPORT_PERIOD = 0.1
 _PIECE = 32 << 20
 
 
@@ -39,24 +28,9 @@ class Work(Protocol):
         """What to report, between pieces: `load` and any fields of its own."""
 
     def split(self, running: bool) -> Any:
-        """Removes and returns a picklable share, or None. If `running`, this has interrupted `run` at any line."""
+        """Removes and returns a picklable share, or None. If `running`, `run` is interrupted at any line."""
 
     def merge(self, share: Any) -> None: ...
-
-
-@predicate(on="observed", latest=True)
-def _spread_pause(state: State, control: Control) -> None:
-    if phase := int(state["pause"].max()):
-        control.signal("pause", phase)
-
-
-def steering(
-    policy: Callable[[State, Control], object],
-) -> list[Predicate | Callable[[State, Control], object]]:
-    """The predicates that a Balancer needs. `policy` signals "give" to a giver, with the taker as the data."""
-    done = terminated(idle="resting", data=lambda state: int(state["phase"].min()))
-    # Termination lasts once it holds, so the states in between need no look.
-    return [policy, _spread_pause, done.using(latest=True)]
 
 
 class Balancer:
@@ -70,6 +44,7 @@ class Balancer:
         self._count = 1
         self._parcels: deque[bytes] = deque()
         self._pieces: dict[int, list[bytes]] = {}
+        self._late_orders: list[int] = []
         self._sent_to = np.zeros(comm.size, np.int64)
         self._sent = self._received = 0
         self._phase = self._done = self._paused = 0
@@ -80,14 +55,27 @@ class Balancer:
             app.on("work")(self._take)
             app.on("done")(self._end_phase)
             app.on("pause")(self._pause)
+            app.on("prompt")(self._prompt)
 
     def run(self, quota: Callable[[], float] = lambda: np.inf) -> None:
-        """Collective. Works until every rank is out of work, or of `quota()` further pieces, or `pause` is called.
+        """Collective. Works until each rank is out of work or of `quota()` further pieces, or one pauses.
 
         When it returns, no work is in flight, so the ranks can take stock together and run it again.
         """
-        self._phase += 1
-        self._report()
+        while True:
+            self._run_phase(quota)
+            self._collect_parcels()
+            mine = np.array([self._paused >= self._phase, len(self._work) > 0 and quota() > 0], np.int64)
+            paused, unfinished = self._summed(mine)
+            if paused or not unfinished:
+                return
+
+    def _run_phase(self, quota: Callable[[], float]) -> None:
+        with self._app.shielded():
+            self._phase += 1
+            self._report()
+            while self._late_orders:
+                self._give(self._late_orders.pop())
         due = perf_counter() + REPORT_PERIOD
         while self._done < self._phase:
             if self._parcels:
@@ -99,7 +87,6 @@ class Balancer:
             else:
                 self._rest(idle=self._paused < self._phase and quota() > 0)
         self._report()
-        self._collect_parcels()
 
     def pause(self) -> None:
         """Ends this phase on every rank, after the piece that each is at. A handler may call it."""
@@ -115,6 +102,10 @@ class Balancer:
         self._running = True
         try:
             self._work.run(iter(self._ticks))
+        except Cancelled as cancelled:  # it would end this rank quietly, with the others waiting for its work
+            raise SynchroError(
+                f"a piece of work was cancelled {cancelled}, and did not catch it"
+            ) from cancelled
         finally:
             self._running = False
             self._ticks.clear()
@@ -145,7 +136,10 @@ class Balancer:
 
     def _give(self, taker: int) -> None:
         comm, taker = self._comm, int(taker)
-        willing = max(self._done, self._paused) < self._phase and not self._resting and taker != comm.rank
+        if self._done >= self._phase:  # the parcels of this phase may have been counted already
+            self._late_orders.append(taker)
+            return
+        willing = self._paused < self._phase and not self._resting and taker != comm.rank
         share = self._work.split(self._running) if willing else None
         self._sent += 1
         self._sent_to[taker] += 1
@@ -167,6 +161,15 @@ class Balancer:
             self._parcels.append(b"".join(self._pieces.pop(giver)))
             self._ticks.clear()
 
+    def _prompt(self, _: None) -> None:
+        """Ends the slice, and offers what the running piece has added so far."""
+        self._ticks.clear()
+        self._count = 1
+        if self._running and not self._spare and len(self._work):
+            self._app.report(load=float(len(self._work)))
+        else:
+            self._app.report(phase=self._phase)
+
     def _pause(self, phase: int) -> None:
         self._paused = max(self._paused, phase)
         if self._paused >= self._phase:
@@ -175,10 +178,14 @@ class Balancer:
     def _end_phase(self, phase: int) -> None:
         self._done = max(self._done, phase)
 
+    def _summed(self, counts: Any) -> Any:
+        totals = np.empty_like(counts)
+        self._comm.Allreduce(counts, totals)
+        return totals
+
     def _collect_parcels(self) -> None:
-        """An order that was given just before the end may be answered after it."""
-        totals = self._sent_to.copy()
-        self._comm.Allreduce(self._sent_to.copy(), totals)
+        """Takes all that was sent to this rank in the phase. No rank sends once it has heard of the end."""
+        totals = self._summed(self._sent_to)
         self._app.wait_until(lambda: self._received + len(self._parcels) >= totals[self._comm.rank])
         if self._parcels:
             self._merge()

@@ -1,16 +1,21 @@
 """The default judge of imbalance."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from synchro import Control, State, predicate
+
+Policy = Callable[[State, Control], object]
 
 
 @predicate(on="observed", latest=True)
 def feed_idle(state: State, control: Control) -> None:
     """Tells the most loaded workers to give to those that are out of work.
 
-    A stale state costs only a refusal, so observed states do. Every order is answered, with work or without,
-    and the answer raises the giver's `sent` and the taker's `received`. Until then neither gets another.
+    A stale state costs only a refusal, so observed states do. Every order is answered, with work or
+    without, and the answer raises the giver's `sent` and the taker's `received`. Until then neither gets
+    another.
     """
     idle = state["idle"]
     if not idle.any():

@@ -1,35 +1,22 @@
 """`map`, and a pool whose tasks add tasks."""
 
-import pickle
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py.util import pkl5
 
-from synchro import App, Control, State
-from synchro.balance.balancer import FIELDS, Balancer, steering
-from synchro.balance.policy import feed_idle
+from synchro import App
+from synchro.balance.balancer import Balancer
+from synchro.balance.failures import Failure
+from synchro.balance.phases import FIELDS, steering
+from synchro.balance.policy import Policy, feed_idle
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 Load = Callable[[list[Any]], float]
 Split = Callable[[list[Any]], slice | Iterable[int]]
-Policy = Callable[[State, Control], object]
-
-
-class TaskError(Exception):
-    """The cause of a task's exception where `map` or `pool` raises it: its `item`, `rank` and traceback."""
-
-    def __init__(self, item: Any, rank: int, trace: str) -> None:
-        super().__init__(item, rank, trace)
-        self.item, self.rank, self.trace = item, rank, trace
-
-    def __str__(self) -> str:
-        return f"the task for {self.item!r:.200} failed on rank {self.rank}:\n{self.trace.rstrip()}"
 
 
 def map(
@@ -92,7 +79,7 @@ class _Tasks:
             try:
                 task = pop()
             except IndexError:  # no test beforehand would do: a handler may take the last task after it
-                return None
+                return
             try:
                 if (result := function(task, add)) is not None:
                     keep(result)
@@ -144,7 +131,7 @@ class _Tasks:
 
 
 class _Numbered(_Tasks):
-    """The work of `map`. `_numbers` are the positions of this rank's items, done and waiting, in running order."""
+    """The work of `map`. `_numbers` are the positions of this rank's items, done and waiting, in order."""
 
     _numbers = np.zeros(0, np.int64)
 
@@ -158,7 +145,7 @@ class _Numbered(_Tasks):
             try:
                 item = pop()
             except IndexError:
-                return None
+                return
             try:
                 keep(function(item))
             except Exception as error:
@@ -193,48 +180,15 @@ class _Numbered(_Tasks):
         return super()._remove(chosen), waiting[chosen[::-1]]
 
 
-@dataclass
-class _Failure:
-    """A task's exception, in a form that survives the way to every rank."""
-
-    error: bytes
-    item: bytes
-    item_text: str
-    rank: int
-    trace: str
-
-    @classmethod
-    def of(cls, item: Any, error: Exception, rank: int) -> "_Failure":
-        trace = "".join(traceback.format_exception(error))
-        return cls(_pickled(error), _pickled(item), repr(item)[:200], rank, trace)
-
-    def raise_here(self) -> None:
-        cause = TaskError(pickle.loads(self.item) if self.item else self.item_text, self.rank, self.trace)
-        if not self.error:
-            raise cause
-        error = pickle.loads(self.error)
-        error.add_note(f"in the task for {self.item_text}, on rank {self.rank}")
-        raise error from cause
-
-
-def _pickled(value: Any) -> bytes:
-    """Empty for a value that would not come back."""
-    try:
-        pickle.loads(data := pickle.dumps(value))
-    except Exception:
-        return b""
-    return data
-
-
 def _run(work: _Tasks, tasks: Iterable[Any] | None, outer: App | None, policy: Policy) -> list[Any] | None:
     app = App(FIELDS, steering(policy), name="balance")
     results: list[list[Any]] = []
 
-    def main(comm: Any) -> Sequence[_Failure]:
-        failures: list[_Failure] = []
+    def main(comm: Any) -> Sequence[Failure]:
+        failures: list[Failure] = []
 
         def failed(task: Any, error: Exception) -> None:
-            failures.append(_Failure.of(task, error, comm.rank))
+            failures.append(Failure.of(task, error, comm.rank))
             balancer.pause()
 
         work.failed = failed
@@ -244,11 +198,10 @@ def _run(work: _Tasks, tasks: Iterable[Any] | None, outer: App | None, policy: P
             work.start(list(tasks))
         balancer = Balancer(app, comm, work)
         balancer.run()
-        everyones: list[_Failure] = comm.allreduce(failures)
+        everyones: list[Failure] = comm.allreduce(failures)
         if not everyones:
-            parts = pkl5.Intracomm(comm).gather(
-                None if comm.rank == 0 else work.outcome()
-            )  # no limit of 2 GiB
+            large = pkl5.Intracomm(comm)  # it has no limit of 2 GiB
+            parts = large.gather(None if comm.rank == 0 else work.outcome())
             if parts is not None:
                 results.append(work.combine([work.outcome(), *parts[1:]]))
         return everyones[:1]

@@ -1,39 +1,19 @@
-"""One rank's part of a search: the loop over nodes, and the best solution. All values here are minimised."""
+"""One rank's part of a search: the loop over nodes, and the best solution. Values here are minimised."""
 
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 from synchro import App, Cancelled
 from synchro.search.frontier import Entry, Stack
+from synchro.search.goal import Goal, as_float, exact
 from synchro.search.problem import Problem
+from synchro.search.result import Result
 
-
-@dataclass(frozen=True)
-class Goal:
-    sign: int
-    """-1 turns a maximisation into a minimisation."""
-    absolute_gap: float
-    relative_gap: float
-    target: float | None
-
-
-def as_float(number: Any, toward: float) -> float:
-    """A field holds a float. Rounding must never make a value look better, or a bound tighter, than it is."""
-    try:
-        rounded = float(number)
-    except OverflowError:
-        rounded = math.inf if number > 0 else -math.inf
-    wrong_side = rounded < number if toward > 0 else rounded > number
-    return math.nextafter(rounded, toward) if wrong_side else rounded
-
-
-def _plain(number: Any) -> Any:
-    """NumPy compares its integers with floats inexactly, and Python does not."""
-    return number.item() if hasattr(number, "item") else number
+HALTS = {"stop": "stopped", "interrupt": "interrupted", "terminate": "terminated"}
+"""The signals that end a search, each with its status."""
 
 
 class Explorer:
@@ -43,6 +23,8 @@ class Explorer:
         self, app: App, problem: Problem[Any], frontier: Stack, goal: Goal, halt: Callable[[str], None]
     ) -> None:
         self.problem = problem
+        self.subject: object = problem
+        """The user's own object."""
         self.frontier = frontier
         self.nodes = 0
         self.best: Any = math.inf
@@ -59,28 +41,35 @@ class Explorer:
         self._open_bound: Any = math.inf
         self._bound_due = 0.0
         self._inherited: Any = -math.inf
-        self._bound = problem.bound
+        self._pop, self._bound = frontier.pop, problem.bound
         problem.best = goal.sign * math.inf
-        app.on("bound")(lambda value: self.tighten(goal.sign * value))
+        app.on("bound")(lambda value: self.tighten(goal.sign * exact(value)))
         if problem.interruptible:
-            stop = app.cancellable("pause", when=lambda _: self.halting)
-            self._cancellable = stop(app.cancellable("bound", when=self._is_pointless)(problem.bound))
-            self._bound = self._interruptible_bound
+            self._cancellable = app.cancellable("bound", when=self._is_pointless)(self._bound_if_wanted)
+            for name in HALTS:
+                self._cancellable = app.cancellable(name)(self._cancellable)
+            self._pop, self._bound = self._remembering_pop, self._interruptible_bound
 
     def __len__(self) -> int:
         return len(self.frontier)
 
+    def begin(self, comm: Any) -> None:
+        """Collective, before the first call of the problem."""
+
+    def end(self, comm: Any, result: Result) -> None:
+        """Collective, after the last."""
+
     def run(self, ticks: Iterator[None]) -> None:
         problem, sign = self.problem, self._goal.sign
-        pop, push = self.frontier.pop, self.frontier.push
+        pop, push = self._pop, self.frontier.push
         bound_of, value_of, branch = self._bound, problem.value, problem.branch
         visited = 0
         for _ in ticks:
             try:
-                self._inherited, node = pop()
+                bound, node = pop()
             except IndexError:  # no test beforehand would do: a handler may take the last node after it
                 break
-            if (bound := self._inherited) < self.cutoff:
+            if bound < self.cutoff:
                 visited += 1
                 own = bound_of(node)
                 try:
@@ -95,18 +84,26 @@ class Explorer:
                         push(bound, branch(node))
                         continue
             if not bound >= self.floor:
-                if bound != bound:
-                    raise ValueError(f"bound() gave NaN for the node {node!r:.200}")
-                self.floor = bound
+                self._lower_floor(bound, node)
         self.nodes += visited
         self.frontier.check_memory()
+
+    def _lower_floor(self, bound: Any, node: Any) -> None:
+        if bound != bound:
+            raise ValueError(f"bound() gave NaN for the node {node!r:.200}")
+        self.floor = bound
+
+    def value_of(self, node: Any) -> Any:
+        """Of a node from outside the tree."""
+        self.problem.bound(node)  # `value` may rely on what this leaves
+        return self.problem.value(node)
 
     def offer(self, value: Any, node: Any) -> None:
         """Takes a solution, whose `value` is in the problem's own sense."""
         if value != value:
             raise ValueError(f"value() gave NaN for the node {node!r:.200}")
         sign = self._goal.sign
-        if (value := sign * _plain(value)) < self.found[0]:
+        if (value := sign * exact(value)) < self.found[0]:
             # A copy, since the problem may go on to change the node.
             self.found = (value, pickle.dumps(self.problem.encode(node), pickle.HIGHEST_PROTOCOL))
             with self._app.shielded():
@@ -117,17 +114,15 @@ class Explorer:
         """Prunes by a value from any rank."""
         goal = self._goal
         if best < self.best:
-            self.best = cutoff = best
-            if abs(best) != math.inf and (goal.absolute_gap or goal.relative_gap):
-                cutoff -= max(goal.absolute_gap, goal.relative_gap * max(1, abs(best)))
-            self.cutoff = min(self.cutoff, cutoff)
+            self.best = best
+            self.cutoff = min(self.cutoff, goal.cutoff(best))
             self.problem.best = goal.sign * best
             if goal.target is not None and best <= goal.sign * goal.target:
                 self._halt("target")
 
     def bound(self) -> Any:
-        """Of all that is left or was pruned on this rank."""
-        return min(_plain(self.floor), _plain(self.frontier.bound()))
+        """Of all that is left, was pruned or was found on this rank."""
+        return min(self.found[0], exact(self.floor), exact(self.frontier.bound()))
 
     def fields(self) -> dict[str, Any]:
         size, began = len(self.frontier), perf_counter()
@@ -144,26 +139,38 @@ class Explorer:
 
     def merge(self, share: list[Entry]) -> None:
         self.frontier.add((bound, self.problem.decode(data)) for bound, data in share)
-        self._open_bound = min(self._open_bound, *(_plain(bound) for bound, _ in share))
+        self._open_bound = min(self._open_bound, *(exact(bound) for bound, _ in share))
 
     def encoded(self, entries: Iterable[Entry]) -> list[Entry]:
-        return [(_plain(bound), self.problem.encode(node)) for bound, node in entries]
+        return [(exact(bound), self.problem.encode(node)) for bound, node in entries]
 
-    def _is_pointless(self, _: object) -> bool:
+    def _remembering_pop(self) -> Entry:
+        entry = self.frontier.pop()
+        self._inherited = entry[0]
+        return entry
+
+    def _known_bound(self) -> Any:
         so_far = self.problem.bound_so_far
-        return bool(
-            self._inherited >= self.cutoff or (so_far is not None and self._goal.sign * so_far >= self.cutoff)
-        )
+        return self._inherited if so_far is None else max(self._inherited, self._goal.sign * so_far)
+
+    def _is_pointless(self, _: object = None) -> bool:
+        return bool(self.halting or self._known_bound() >= self.cutoff)
+
+    def _bound_if_wanted(self, node: Any) -> Any:
+        if self._is_pointless():  # the signal came just too early to cancel this call
+            raise Cancelled("bound")
+        return self.problem.bound(node)
 
     def _interruptible_bound(self, node: Any) -> Any:
-        problem, sign = self.problem, self._goal.sign
-        problem.bound_so_far = None
+        self.problem.bound_so_far = None
         try:
             return self._cancellable(node)
         except Cancelled as cancelled:
-            if cancelled.signal == "pause":
-                self.frontier.add([(self._inherited, node)])
-                return sign * math.inf
-            if cancelled.signal != "bound":
+            if cancelled.signal not in ("bound", *HALTS):
                 raise
-            return sign * self._inherited if problem.bound_so_far is None else problem.bound_so_far
+        if (known := self._known_bound()) >= self.cutoff:
+            return self._goal.sign * known
+        # The search is ending. The node stays open, and this visit leaves no trace.
+        self.frontier.add([(known, node)])
+        self.nodes -= 1
+        return self._goal.sign * math.inf

@@ -37,9 +37,9 @@ class Stack:
         return iter(self._stack)
 
     def push(self, bound: Any, children: Iterable[Any]) -> None:
-        stack = self._stack
-        for child in [*children][::-1]:
-            stack.append((bound, child))
+        stack, waiting = self._stack, [*children]
+        while waiting:
+            stack.append((bound, waiting.pop()))
 
     def add(self, entries: Iterable[Entry]) -> None:
         self._stack += entries
@@ -67,6 +67,8 @@ class Heap(Stack):
         self._direction = -1 if newest_first else 1
         self._serial = count(0, self._direction)
         self._capacity = math.inf
+        self._sifting = False
+        """Keys such as Fractions compare in Python, so a handler can run in the middle of a heap call."""
         self._process = psutil.Process()
         self._ceiling = self._process.memory_info().rss + memory_limit
         self.pop = self._pop
@@ -83,7 +85,11 @@ class Heap(Stack):
                 return self._stack.pop()
             except IndexError:  # it has just been given away
                 pass
-        return heappop(self._heap)[2]
+        self._sifting = True
+        try:
+            return heappop(self._heap)[2]
+        finally:
+            self._sifting = False
 
     def push(self, bound: Any, children: Iterable[Any]) -> None:
         heap, key = self._heap, self._key
@@ -92,7 +98,10 @@ class Heap(Stack):
             return
         # Among equal keys the first child goes first, whichever way the serial numbers run.
         for child in [*children][:: self._direction]:
-            heappush(heap, (key(child, bound) if key else bound, next(self._serial), (bound, child)))
+            item = (key(child, bound) if key else bound, next(self._serial), (bound, child))
+            self._sifting = True
+            heappush(heap, item)
+            self._sifting = False
 
     def add(self, entries: Iterable[Entry]) -> None:
         for bound, node in entries:
@@ -100,8 +109,8 @@ class Heap(Stack):
 
     def split(self, spare: int) -> list[Entry]:
         """Every second one of the best, so that both ranks go on with good nodes."""
-        if not self._heap:
-            return super().split(spare)
+        if self._sifting or not self._heap:
+            return super().split(min(spare, len(self._stack)))
         best = [heappop(self._heap) for _ in range(min(spare, len(self._heap), 2 * MAX_SHARE))]
         for item in best[1::2]:
             heappush(self._heap, item)

@@ -14,7 +14,7 @@ def global_bound(state: State, sense: str) -> float | None:
     if not state.has("bound").all() or state["sent"].sum() != state["received"].sum():
         return None
     extreme = min if sense == "min" else max
-    return float(extreme(*state["bound"], *state["best"]))
+    return float(extreme(state["bound"]))
 
 
 def table(sense: str, period: float) -> Predicate:

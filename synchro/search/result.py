@@ -15,8 +15,8 @@ class WorkerResult:
 @dataclass(frozen=True)
 class Result:
     status: str
-    """One of "optimal", "gap", "infeasible", "unbounded", "time_limit", "node_limit", "target", "stopped"
-    and "interrupted"."""
+    """One of "optimal", "gap", "infeasible", "unbounded", "exhausted", "time_limit", "node_limit", "target",
+    "stopped" and "interrupted"."""
     value: Any
     """The best value found, or None."""
     solution: Any
@@ -36,7 +36,7 @@ class Result:
 def relative_gap(value: float | None, bound: float) -> float:
     if value == bound:
         return 0.0
-    if value is None or math.isinf(value):
+    if value is None or math.inf in (abs(value), abs(bound)):
         return math.inf
     return abs(value - bound) / max(1, abs(value))
 

@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,15 +15,16 @@ from synchro import App, balance
 from synchro.predicates import best_value
 from synchro.search import progress as watching
 from synchro.search.checkpoint import Checkpoint
-from synchro.search.explorer import Explorer, Goal, as_float
-from synchro.search.frontier import Key, Stack, frontier_for
+from synchro.search.explorer import HALTS, Explorer
+from synchro.search.frontier import Key, frontier_for
+from synchro.search.goal import Goal, as_float
 from synchro.search.problem import Problem
 from synchro.search.result import Checkpointed, Result, WorkerResult
 
 
 def solve(
     problem: Any,
-    strategy: str | Key = "depth",
+    strategy: Any = None,
     predicates: Iterable[Any] = (),
     *,
     start: Any = None,
@@ -41,7 +43,8 @@ def solve(
 ) -> Result:
     """Collective. Searches a `Problem` or a `pybnb.Problem`, and gives every rank the result.
 
-    strategy      "depth", "best", "breadth", or `key(node, bound)`, of which the smallest goes first
+    strategy      "depth", "best", "breadth", or `key(node, bound)`, of which the smallest goes first;
+                  by default "depth", and for a pybnb problem "best", as in pybnb
     predicates    see the search's fields, and may signal "stop", "checkpoint" or "bound"
     start         a node that is a solution
     absolute_gap  prune what cannot beat the best value by more than this,
@@ -54,7 +57,7 @@ def solve(
     policy        the predicate that judges imbalance, as in `balance.map`
     app           the running App, when its workers call this
     """
-    problem, strategy = _adapt(problem, strategy)
+    problem, strategy, explorer_type = _adapt(problem, strategy)
     limits = {"absolute_gap": absolute_gap, "relative_gap": relative_gap, "time_limit": time_limit}
     limits |= {"node_limit": node_limit, "memory_limit": memory_limit, "checkpoint_every": checkpoint_every}
     for name, limit in limits.items():
@@ -69,7 +72,7 @@ def solve(
     if time_limit is not None and time_limit < math.inf:
         steering.append(watching.alarm(time_limit, "stop", "time_limit", once=True))
     if checkpoint and checkpoint_every < math.inf:
-        steering.append(watching.alarm(checkpoint_every, "checkpoint"))
+        steering.append(watching.alarm(checkpoint_every, "checkpoint", "timer"))
     if progress:
         steering.append(watching.table(problem.sense, float(progress)))
     fields = {"best": goal.sign * math.inf, "bound": -goal.sign * math.inf, "nodes": 0, "open": 0}
@@ -77,7 +80,9 @@ def solve(
     inner = App(balance.FIELDS | fields, steering, name="search", os_signals=os_signals)
 
     def main(comm: Any) -> Result:
-        search = _Search(inner, comm, problem, frontier, goal, node_limit)
+        search = _Search(
+            inner, comm, partial(explorer_type, inner, problem, frontier, goal), goal, node_limit
+        )
         return search.run(start, Path(checkpoint) if checkpoint else None)
 
     outcome = inner.run(main, inside=app)
@@ -89,19 +94,19 @@ def solve(
     return result
 
 
-def _adapt(problem: Any, strategy: str | Key) -> tuple[Problem[Any], str | Key]:
+def _adapt(problem: Any, strategy: Any) -> tuple[Problem[Any], str | Key, type[Explorer]]:
     if (pybnb := sys.modules.get("pybnb")) and isinstance(problem, pybnb.Problem):
-        from synchro.search.pybnb_problem import PybnbProblem
+        from synchro.search.pybnb_problem import PybnbExplorer, PybnbProblem
 
         adapted = PybnbProblem(problem)
-        return adapted, adapted.order(strategy)
+        return adapted, adapted.order(strategy or "bound"), PybnbExplorer
     if not isinstance(problem, Problem):
         raise TypeError(
             f"solve() takes an instance of synchro.search.Problem or pybnb.Problem, not {problem!r:.80}"
         )
     if problem.sense not in ("min", "max"):
         raise ValueError(f'the sense of a problem is "min" or "max", not {problem.sense!r}')
-    return problem, strategy
+    return problem, "depth" if strategy is None else strategy, Explorer
 
 
 def _decoded(result: Result, problem: Problem[Any]) -> Result:
@@ -114,24 +119,29 @@ class _Search:
     """On one worker."""
 
     def __init__(
-        self, app: App, comm: Any, problem: Problem[Any], frontier: Stack, goal: Goal, node_limit: int | None
+        self, app: App, comm: Any, explorer: Callable[..., Explorer], goal: Goal, node_limit: int | None
     ) -> None:
         self._app = app
         self._comm = comm
         self._goal = goal
-        self._node_limit = math.inf if node_limit is None else node_limit
+        self._node_limit = math.inf if node_limit in (None, math.inf) else int(node_limit or 0)
         self._began = perf_counter()
         self._requests: list[str] = []
         self._earlier_nodes = 0
+        self._timer_from = math.inf
         with app.shielded():
-            self._explorer = Explorer(app, problem, frontier, goal, self._request)
+            self._explorer = explorer(self._request)
             self._balancer = balance.Balancer(app, comm, self._explorer)
-            app.on("stop")(
-                lambda data: self._request("time_limit" if str(data) == "time_limit" else "stopped")
-            )
-            app.on("checkpoint")(lambda _: self._request("checkpoint"))
-            app.on("interrupt")(lambda _: self._request("interrupted"))
-            app.on("terminate")(lambda _: self._request("terminated"))
+            app.on("checkpoint")(self._on_checkpoint)
+            for name, status in HALTS.items():
+                app.on(name)(partial(self._on_halt, status))
+
+    def _on_halt(self, status: str, data: object) -> None:
+        self._request("time_limit" if str(data) == "time_limit" else status)
+
+    def _on_checkpoint(self, data: object) -> None:
+        if str(data) != "timer" or perf_counter() >= self._timer_from:
+            self._request("checkpoint")
 
     def _request(self, what: str) -> None:
         """Has the ranks take stock, to save a checkpoint or to end with this status."""
@@ -141,17 +151,20 @@ class _Search:
 
     def run(self, start: Any, path: Path | None) -> Result:
         comm, explorer, problem = self._comm, self._explorer, self._explorer.problem
-        if hooks := hasattr(problem, "wrapped"):
-            problem.begin(comm, self._goal.absolute_gap, self._goal.relative_gap)  # type: ignore[attr-defined]
+        explorer.begin(comm)
         checkpoint = Checkpoint(path, comm, explorer) if path else None
         self._begin(start, checkpoint)
         while True:
+            self._timer_from, began = math.inf, perf_counter()
             result, quota = self._take_stock(checkpoint)
             if result:
                 break
+            # A timer that is quicker than the disk must still leave half of the time to the search.
+            self._timer_from = 2 * perf_counter() - began
             self._balancer.run(quota)
-        if hooks:
-            problem.end(comm, _decoded(result, problem))  # type: ignore[attr-defined]
+        explorer.end(comm, _decoded(result, problem))
+        if checkpoint:
+            checkpoint.close()
         return result
 
     def _begin(self, start: Any, checkpoint: Checkpoint | None) -> None:
@@ -159,12 +172,12 @@ class _Search:
         resumed = checkpoint.load() if checkpoint else None
         self._earlier_nodes = resumed or 0
         if start is not None and first:
-            if (value := _value(problem, start)) is None:
+            if (value := explorer.value_of(start)) is None:
                 raise ValueError(f"the starting node is not a solution: value() gave None for {start!r:.200}")
             explorer.offer(value, start)
         if resumed is None:
             guess = problem.guess(self._comm.rank)
-            if guess is not None and (value := problem.value(guess)) is not None:
+            if guess is not None and (value := explorer.value_of(guess)) is not None:
                 explorer.offer(value, guess)
             if first:
                 explorer.frontier.add([(-math.inf, problem.root())])
@@ -177,12 +190,13 @@ class _Search:
         mine = (explorer.found[0], explorer.bound(), explorer.floor, explorer.nodes, len(explorer))
         everyone = comm.allgather((*mine, self._balancer.idle_time, requests))
         values, bounds, floors, nodes, sizes, idle, asked = zip(*everyone, strict=True)
-        value, bound = min(values), min(*values, *bounds)
+        value, bound = min(values), min(bounds)
         found = (value, comm.bcast(explorer.found[1], root=values.index(value)))
         with self._app.shielded():
             explorer.tighten(value)
         total, room = self._earlier_nodes + sum(nodes), self._node_limit - sum(nodes)
-        status = _status(value, bound, any(sizes), room, {request for each in asked for request in each})
+        reasons = {request for each in asked for request in each}
+        status = _status(self._goal, value, bound, any(sizes), room, reasons)
         if checkpoint:
             checkpoint.save(found, min(floors), total)
         self._app.report(**explorer.fields(), best=sign * as_float(value, math.inf))
@@ -194,17 +208,16 @@ class _Search:
         return result, lambda: until - explorer.nodes
 
 
-def _value(problem: Problem[Any], node: Any) -> Any:
-    problem.bound(node)  # `value` may rely on what this leaves
-    return problem.value(node)
-
-
-def _status(value: Any, bound: Any, unfinished: bool, room: float, requests: set[str]) -> str | None:
+def _status(
+    goal: Goal, value: Any, bound: Any, unfinished: bool, room: float, requests: set[str]
+) -> str | None:
     """How the search ends, or None if it goes on."""
     if bound >= value:
         return "infeasible" if value == math.inf else "unbounded" if value == -math.inf else "optimal"
+    if bound >= goal.cutoff(value):
+        return "gap"
     if not unfinished:
-        return "gap" if value < math.inf else "infeasible"
+        return "exhausted"
     if room <= 0:
         requests.add("node_limit")
     order = ("terminated", "interrupted", "target", "time_limit", "node_limit", "stopped")

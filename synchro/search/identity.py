@@ -1,0 +1,77 @@
+"""What tells one instance of a problem from another, so that a wrong checkpoint is refused."""
+
+import hashlib
+import math
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from synchro.search.goal import as_float, exact
+from synchro.search.problem import Problem
+from synchro.storage import EncodeError, encode
+
+_scratch: dict[int, dict[str, tuple[str | None, str | None]]] = {}
+"""For each problem object, the marks that its last search changed: as it left them, and as it found them."""
+
+
+class Identity:
+    """The problem's `fingerprint`, or else its root's bound and the attributes of `subject`."""
+
+    def __init__(self, problem: Problem[Any], subject: object) -> None:
+        self._subject = subject
+        self._attributes: dict[str, str] | None = None
+        self.marks = {"sense": problem.sense}
+        if (fingerprint := problem.fingerprint()) is not None:
+            self.marks["fingerprint()"] = _digest(fingerprint)
+            return
+        now: dict[str, str | None] = {**_attributes(subject)}
+        for name, (left, found) in _scratch.get(id(subject), {}).items():
+            if now.get(name) == left:
+                now[name] = found
+        self._attributes = {name: mark for name, mark in now.items() if mark}
+        bound = as_float(exact(problem.bound(problem.root())), math.inf)
+        self.marks |= self._attributes
+        self.marks |= {"class": type(subject).__qualname__, "bound of the root": f"{bound:.9g}"}
+
+    def note_changes(self) -> None:
+        """After a search. What that left on the object does not make it another problem for the next."""
+        subject, found = self._subject, self._attributes
+        if found is None or not hasattr(subject, "__weakref__"):
+            return
+        if id(subject) not in _scratch:
+            weakref.finalize(subject, _scratch.pop, id(subject))
+        left = _attributes(subject)
+        pairs = {name: (left.get(name), found.get(name)) for name in left.keys() | found}
+        _scratch[id(subject)] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _attributes(subject: object) -> dict[str, str]:
+    state = object.__getstate__(subject)  # the dict, or a pair of it and the slots
+    marks = {}
+    for part in state if isinstance(state, tuple) else [state]:
+        for name, value in part.items() if isinstance(part, dict) else ():
+            if not (isinstance(subject, Problem) and name in ("best", "bound_so_far")):
+                with suppress(EncodeError, RecursionError):
+                    marks[f"attribute {name}"] = _digest(value)
+    return marks
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(encode(_canonical(value))).hexdigest()
+
+
+def _canonical(value: Any) -> Any:
+    """As plain data, in an order that is the same in every process; that of a set of strings is not."""
+    if isinstance(value, (set, frozenset)):
+        return sorted(encode(_canonical(each)) for each in value)
+    if isinstance(value, Mapping):
+        return sorted(encode(_canonical(item)) for item in value.items())
+    if isinstance(value, (list, tuple)):
+        flat = {int, float, str}.issuperset(map(type, value))
+        return list(value) if flat else [_canonical(each) for each in value]
+    if is_dataclass(value) and not isinstance(value, type):
+        return [_canonical(getattr(value, field.name, None)) for field in fields(value)]
+    return _canonical(vars(value)) if isinstance(value, SimpleNamespace) else value
