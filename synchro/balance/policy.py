@@ -20,7 +20,7 @@ def feed_idle(state: State, control: Control) -> None:
     idle = state["idle"]
     if not idle.any():
         return
-    if not control.memory:
+    if "received" not in control.memory:  # a predicate that calls this one shares its memory
         control.memory.update(sent=np.full(len(idle), -1), received=np.full(len(idle), -1))
     sent, received, load = state["sent"], state["received"], state["load"]
     takers = np.flatnonzero(idle & (received > control.memory["received"]))

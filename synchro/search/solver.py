@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -150,22 +151,23 @@ class _Search:
         self._balancer.pause()
 
     def run(self, start: Any, path: Path | None) -> Result:
-        comm, explorer, problem = self._comm, self._explorer, self._explorer.problem
+        comm, explorer = self._comm, self._explorer
         explorer.begin(comm)
-        checkpoint = Checkpoint(path, comm, explorer) if path else None
-        self._begin(start, checkpoint)
+        with closing(Checkpoint(path, comm, explorer)) if path else nullcontext() as checkpoint:
+            self._begin(start, checkpoint)
+            result = self._search(checkpoint)
+            explorer.end(comm, _decoded(result, explorer.problem))
+        return result
+
+    def _search(self, checkpoint: Checkpoint | None) -> Result:
         while True:
             self._timer_from, began = math.inf, perf_counter()
             result, quota = self._take_stock(checkpoint)
             if result:
-                break
+                return result
             # A timer that is quicker than the disk must still leave half of the time to the search.
             self._timer_from = 2 * perf_counter() - began
             self._balancer.run(quota)
-        explorer.end(comm, _decoded(result, problem))
-        if checkpoint:
-            checkpoint.close()
-        return result
 
     def _begin(self, start: Any, checkpoint: Checkpoint | None) -> None:
         explorer, problem, first = self._explorer, self._explorer.problem, self._comm.rank == 0
