@@ -35,9 +35,7 @@ class Source:
             raise self.error(None, "is not plain text; unpack it, or save it as UTF-8")
         # Only names and comments hold other characters than ASCII, so a replaced byte changes no result.
         stripped = map(str.strip, data.decode("utf-8-sig", errors="replace").splitlines())
-        self.lines = [
-            Line(number, text) for number, text in enumerate(stripped, 1) if text and text[0] != "#"
-        ]
+        self.lines = [Line(number, text) for number, text in enumerate(stripped, 1) if text and text[0] != "#"]
         if not self.lines:
             raise self.error(None, "is empty")
 

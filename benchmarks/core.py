@@ -19,9 +19,7 @@ from synchro.core.state import State
 
 SIZES = (16, 256, 4096)
 DELAY = 19 * MICROSECOND  # one way; with the simulator's jitter, a fresh reading has an error of 20 µs
-ALL_NEGATIVE = Predicate(
-    lambda state, control: None, "all_negative", watch=lambda c: c.count(c["x"] < 0) == c.size
-)
+ALL_NEGATIVE = Predicate(lambda state, control: None, "all_negative", watch=lambda c: c.count(c["x"] < 0) == c.size)
 
 
 def numbered(members: int, sharing: int | None) -> list[int]:
@@ -75,9 +73,7 @@ def scaling(repeats: int) -> bool:
             for size in SIZES:
                 # Few members run for longer, so that their time is long enough to measure.
                 duration = gap * reports * max(1, 256 // size)
-                schedule = steady(
-                    numbered(size, sharing), gap, duration, DELAY, stagger=max(gap, MILLISECOND // 2)
-                )
+                schedule = steady(numbered(size, sharing), gap, duration, DELAY, stagger=max(gap, MILLISECOND // 2))
                 # A turn for every arrival: members that come together would share the cost of a turn.
                 costs.append(cost(replace(schedule, service=0), repeats))
             ratio = costs[-1] / costs[0]

@@ -4,25 +4,14 @@ Run it with `synchro run -n 2 numba_flag.py`.
 """
 
 import numba
-from numba.extending import intrinsic
 
 import synchro
+from synchro.kernels import is_set
 from synchro.predicates import any_of
 
 NUMBER = 100_000_007 * 1_000_000_007
 
 app = synchro.App(state={"found": False}, predicates=[any_of("found", signal="stop")])
-
-
-@intrinsic
-def is_set(typing_context, flag):
-    """Reads the flag atomically. The compiler may read a plain `flag[0]` once, before the loop."""
-
-    def generate(context, builder, signature, arguments):
-        array = context.make_array(flag)(context, builder, arguments[0])
-        return builder.load_atomic(array.data, "monotonic", align=4)
-
-    return numba.int32(flag), generate
 
 
 # Without nogil, the thread that sets the flag could not run.

@@ -12,9 +12,7 @@ from synchro import Control, Predicate, State, predicate
 _TIME_LEFT = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)")
 
 
-def time_budget(
-    seconds: float | None = None, margin: float | None = None, signal: str = "checkpoint"
-) -> Predicate:
+def time_budget(seconds: float | None = None, margin: float | None = None, signal: str = "checkpoint") -> Predicate:
     """Signals once, `margin` seconds before the run has lasted `seconds` or Slurm ends the job.
 
     The margin is by default a tenth of the time, and at most five minutes. With neither limit it never
@@ -28,7 +26,8 @@ def time_budget(
     @predicate(on="observed", latest=True, once=True, every=min(0.25, max(0.001, (seconds or 25) / 100)))
     def time_budget(state: State, control: Control) -> None:
         if "due" not in control.memory:
-            limit = min(math.inf if seconds is None else seconds, control.now + slurm_time_left())
+            job_ends = control.given("end of the Slurm job", lambda: control.now + slurm_time_left())
+            limit = min(math.inf if seconds is None else seconds, job_ends)
             control.memory["due"] = limit - (min(300, limit / 10) if margin is None else margin)
         if control.now >= control.memory["due"]:
             control.signal(signal)

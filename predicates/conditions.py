@@ -33,9 +33,7 @@ def passes(rows: Changes | State, field: str, test: Test | None) -> Array:
     if len(values := rows[field][chosen]):
         verdicts = np.asarray(test(values) if test else values, bool)
         if verdicts.shape[:1] != values.shape[:1]:
-            raise ValueError(
-                f'the test of "{field}" must judge each element of an array, as `lambda x: x > 0` does'
-            )
+            raise ValueError(f'the test of "{field}" must judge each element of an array, as `lambda x: x > 0` does')
         passed[chosen] = verdicts.reshape(len(values), -1).all(axis=1) if verdicts.ndim > 1 else verdicts
     return passed
 
@@ -60,9 +58,7 @@ def any_of(field: str, signal: str, test: Test | None = None, data: Any = None) 
     return quorum(field, signal, 1, test, data).using(on="observed", name="any_of")
 
 
-def quorum(
-    field: str, signal: str, needed: float = 0.5, test: Test | None = None, data: Any = None
-) -> Predicate:
+def quorum(field: str, signal: str, needed: float = 0.5, test: Test | None = None, data: Any = None) -> Predicate:
     """It is true on enough members at the same moment: at least an int of them, or more than a fraction."""
     whole = isinstance(needed, Integral)
     if not (needed >= 1 if whole else 0 <= needed < 1):
@@ -78,9 +74,7 @@ def quorum(
     return when(watch, signal, data, name="quorum")
 
 
-def converged(
-    field: str = "residual", below: float = 1e-8, signal: str = "stop", steps: int = 1
-) -> Predicate:
+def converged(field: str = "residual", below: float = 1e-8, signal: str = "stop", steps: int = 1) -> Predicate:
     """The field's magnitude is below the tolerance on every member at the same step, `steps` times running.
 
     It uses step states, since a state that is consistent in time can mix iterations. The data is the step.

@@ -28,9 +28,7 @@ def diverged(field: str = "residual", above: float = np.inf, signal: str = "dive
     )
 
 
-def invariant(
-    holds: Callable[[State], object], fields: str | Sequence[str], signal: str = "broken"
-) -> Predicate:
+def invariant(holds: Callable[[State], object], fields: str | Sequence[str], signal: str = "broken") -> Predicate:
     """`holds(state)` was false in a state that really existed, in which all had reported `fields`."""
     needed = [fields] if isinstance(fields, str) else list(fields)
 

@@ -78,9 +78,7 @@ class Format:
         if int(version) == self._version:
             raise StorageError(f"{path} was converted as if it were text; copy it again, in binary mode")
         advice = "; upgrade synchro" if int(version) > self._version else ""
-        raise StorageError(
-            f"{path} has format version {int(version)}, and this synchro reads {self._version}{advice}"
-        )
+        raise StorageError(f"{path} has format version {int(version)}, and this synchro reads {self._version}{advice}")
 
 
 def _read(path: Path, file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:

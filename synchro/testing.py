@@ -59,9 +59,7 @@ class Trial:
     def handle(self) -> list[Signal]:
         """The members handle the signals so far, which a predicate with `settle` waits for."""
         signals, self._unhandled = self._unhandled, []
-        return self._feed(
-            *(Handled(member, self._tick(), each.number) for each in signals for member in each.to)
-        )
+        return self._feed(*(Handled(member, self._tick(), each.number) for each in signals for member in each.to))
 
     def sleep(self, seconds: float) -> list[Signal]:
         """Time passes, and timers fire, except inside `together`."""

@@ -24,9 +24,9 @@ SYNCHRO = [sys.executable, "-m", "synchro"]
 def _launcher():
     """Asked of another process, so that pytest never loads MPI."""
     code = "from synchro.cli import mpiexec; print(*mpiexec.launcher(1)[:-2], sep='\\n')"
-    return subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split("\n")[:-1]
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split("\n")[
+        :-1
+    ]
 
 
 def mpiexec(processes):
@@ -122,9 +122,7 @@ class Job:
         try:
             self.process.wait(deadline)
         except subprocess.TimeoutExpired:
-            raise AssertionError(
-                f"no end after {deadline} s:\n{self.stdout[-3000:]}\n{self.stderr}"
-            ) from None
+            raise AssertionError(f"no end after {deadline} s:\n{self.stdout[-3000:]}\n{self.stderr}") from None
         until(lambda: not self.processes(), 10)
         expected = self.status != 0 if status == "failure" else status in (None, self.status)
         assert expected, f"exit status {self.status}:\n{self.stdout[-3000:]}\n{self.stderr}"

@@ -71,9 +71,7 @@ class Items:
         few = self._counted_bound(self.split, range(largest + 1))
         if np.sort(self.weights)[: self.split + 1].sum() > self.capacity:
             return few
-        return max(
-            few, self._counted_bound(self.split + 1, range(-min(largest * (self.split + 1), 2**60), 1))
-        )
+        return max(few, self._counted_bound(self.split + 1, range(-min(largest * (self.split + 1), 2**60), 1)))
 
     def _counted_bound(self, count: int, fees: range) -> int:
         """The bound with a fee on each item taken and `count` fees refunded, for the best of `fees`."""

@@ -38,9 +38,7 @@ class _Reader(Source):
         # A spreadsheet may quote cells, and writes an empty row as separators alone.
         lines = [line for line in map(_unquoted, self.lines) if _words(line)]
         start = next((i for i, line in enumerate(lines) if _numeric(line)), len(lines))
-        if any(
-            match and match[1] in "nN" for match in (_HEADER.fullmatch(line.text) for line in lines[:start])
-        ):
+        if any(match and match[1] in "nN" for match in (_HEADER.fullmatch(line.text) for line in lines[:start])):
             return list(self._pisinger(lines))
         if start == len(lines):
             raise self.error(self.lines[0], "no line starts with the number of items; is it a knapsack file?")
@@ -82,9 +80,7 @@ class _Reader(Source):
             yield self._instance(name, items, *header["c"])
             at += count
             if at < len(lines) and _numeric(lines[at]):
-                raise self.error(
-                    lines[at], f"{quoted(name)} has more than the {count} items that it announces"
-                )
+                raise self.error(lines[at], f"{quoted(name)} has more than the {count} items that it announces")
             while at < len(lines) and lines[at].text.startswith("--"):
                 at += 1
 
@@ -104,9 +100,7 @@ class _Reader(Source):
             words = _words(line)
             # "1,5 2,5" would otherwise pass for four numbers.
             if "," in line.text and re.search(r"\d[\s;]+\d", line.text):
-                raise self.error(
-                    line, f"the commas in {quoted(line.text)} are ambiguous; write decimals as 1.5"
-                )
+                raise self.error(line, f"the commas in {quoted(line.text)} are ambiguous; write decimals as 1.5")
             # Where spreadsheets separate cells by semicolons, 1.020 mostly means 1020.
             if ";" in line.text and re.search(r"\b[1-9]\d{0,2}\.\d{3}\b", line.text):
                 cause = f"a point in {quoted(line.text)} may mark thousands; remove it, or separate by commas"
@@ -119,18 +113,14 @@ class _Reader(Source):
                 raise self.error(line, f"the weight {words[profit + 1]} is negative")
             items.append((line, numbers[profit], numbers[profit + 1]))
         if len(items) < count:
-            raise self.error(
-                lines[-1] if lines else head, f"the file ends after {len(items)} of {count} items"
-            )
+            raise self.error(lines[-1] if lines else head, f"the file ends after {len(items)} of {count} items")
         return items
 
     def _check_selection(self, lines: list[Line], count: int) -> None:
         """A known solution may follow the items. Anything else there means that their number is wrong."""
         marks = [word for line in lines for word in _words(line)]
         if marks and (len(marks) != count or not set(marks) <= {"0", "1"}):
-            raise self.error(
-                lines[0], f"after {count} items, only a selection of {count} zeros and ones may follow"
-            )
+            raise self.error(lines[0], f"after {count} items, only a selection of {count} zeros and ones may follow")
 
     def _instance(self, name: str, items: list[Item], line: Line, word: str) -> Instance:
         capacity = self._number(line, word)

@@ -72,9 +72,7 @@ def _reverse(tour: Ints, place: Ints, start: int, count: int, step: int) -> None
 
 
 @njit(cache=True, nogil=True)
-def _improve(
-    w: Ints, near: Ints, symmetric: bool, tour: Ints, place: Ints, a: int, step: int, ends: Ints
-) -> int:
+def _improve(w: Ints, near: Ints, symmetric: bool, tour: Ints, place: Ints, a: int, step: int, ends: Ints) -> int:
     """Makes the first move that gains by cutting the edge after `a`. Returns the gain; fills `ends`.
 
     Seen in the direction `step`, the tour is a [b..d] [c..f] e, and the new edge from a goes to c.
@@ -130,9 +128,7 @@ def _improve(
 
 
 @njit(cache=True, nogil=True)
-def _iterate(
-    w: Ints, near: Ints, symmetric: bool, best: Ints, kicks: Ints, scratch: Ints, ends: Ints
-) -> None:
+def _iterate(w: Ints, near: Ints, symmetric: bool, best: Ints, kicks: Ints, scratch: Ints, ends: Ints) -> None:
     """Improves `best` in place. A row of `kicks` is a position and the sizes of three stretches after it."""
     n = len(best)
     tour, place, waiting, queued = scratch[0], scratch[1], scratch[2], scratch[3]

@@ -26,9 +26,7 @@ class Effort(NamedTuple):
 
 
 class Relaxation:
-    def __init__(
-        self, graph: Graph, numbers: NDArray[np.intp], edges: Ints, state: States, penalty: Ints
-    ) -> None:
+    def __init__(self, graph: Graph, numbers: NDArray[np.intp], edges: Ints, state: States, penalty: Ints) -> None:
         self.graph = graph
         self.numbers = numbers
         """Where the rows of `edges` are in the graph."""

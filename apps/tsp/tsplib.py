@@ -165,9 +165,7 @@ class _Reader(Source):
         parts = [np.array(self._numbers(line)) for line in rows]
         ends = np.cumsum([0, *map(len, parts)])
         if ends[-1] != listed.sum():
-            cause = (
-                f"{layout} with {self.cities} cities needs {listed.sum()} weights, but there are {ends[-1]}"
-            )
+            cause = f"{layout} with {self.cities} cities needs {listed.sum()} weights, but there are {ends[-1]}"
             raise self.error(end, cause)
         weights = np.zeros(listed.shape)
         weights[listed] = np.concatenate([[], *parts])
@@ -178,9 +176,7 @@ class _Reader(Source):
             if wrong.any():
                 a, b = np.argwhere(wrong)[0]
                 line = rows[np.searchsorted(ends, wrong[listed].argmax(), side="right") - 1]
-                raise self.error(
-                    line, f"the weight {weights[a, b]:.15g} from city {a + 1} to {b + 1} {cause}"
-                )
+                raise self.error(line, f"the weight {weights[a, b]:.15g} from city {a + 1} to {b + 1} {cause}")
 
         refuse(~(np.abs(weights) <= MAX_WEIGHT), f"is not within the limit of {MAX_WEIGHT:.0e}")
         refuse(weights != np.floor(weights), "is not a whole number; scale the weights by a power of ten")
@@ -208,9 +204,7 @@ class _Reader(Source):
             if clash or a not in far_end or b not in far_end or a == b:
                 raise self.error(line, f"no tour has the edge {a + 1} {b + 1} and the fixed edges before it")
             if far_end[a] == b and len(edges) + 1 < self.cities:
-                raise self.error(
-                    line, f"the fixed edge {a + 1} {b + 1} closes a cycle that leaves cities out"
-                )
+                raise self.error(line, f"the fixed edge {a + 1} {b + 1} closes a cycle that leaves cities out")
             left, right = far_end.pop(a), far_end.pop(b)
             far_end[left], far_end[right] = right, left
             edges.append((a, b))

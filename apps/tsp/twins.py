@@ -61,9 +61,7 @@ def order_twins(instance: Instance, groups: list[Ints], relaxation: Relaxation) 
             if path.min() >= 0:
                 doubtful.append(int(path[-1]))
                 break
-            useless = np.append(
-                rows[before[~shortcuts.any(axis=1)], twin], rows[twin, after[~shortcuts.any(axis=0)]]
-            )
+            useless = np.append(rows[before[~shortcuts.any(axis=1)], twin], rows[twin, after[~shortcuts.any(axis=0)]])
             if np.any(state[useless] == REQUIRED):
                 return None
             state[useless] = EXCLUDED

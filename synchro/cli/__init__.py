@@ -32,9 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     job = argparse.ArgumentParser(add_help=False)
     job.add_argument("-n", type=_workers, metavar="N", help="workers; the synchronizer is one more process")
     job.add_argument("--record", metavar="DIR", help="record reports and signals there")
-    job.add_argument(
-        "--predicates", metavar="FILE", action="append", default=[], help="attach those in FILE too"
-    )
+    job.add_argument("--predicates", metavar="FILE", action="append", default=[], help="attach those in FILE too")
 
     run = commands.add_parser("run", parents=[job], help="start a program under the right MPI launcher")
     run.add_argument("-m", dest="module", action="store_true", help="SCRIPT is the name of a module")
@@ -45,21 +43,15 @@ def _parser() -> argparse.ArgumentParser:
     solve.add_argument("kind", choices=["tsp", "knapsack"])
     solve.add_argument("file", metavar="FILE")
     solve.add_argument("--time-limit", type=_amount, metavar="S", help="stop after S seconds, with a bracket")
-    solve.add_argument(
-        "--gap", type=_amount, default=0, metavar="G", help="stop within this fraction of the optimum"
-    )
+    solve.add_argument("--gap", type=_amount, default=0, metavar="G", help="stop within this fraction of the optimum")
     solve.add_argument("--checkpoint", metavar="FILE", help="resume from FILE, and save to it")
-    solve.add_argument(
-        "--instance", type=_workers, metavar="K", help="of a file with several, solve the K-th only"
-    )
+    solve.add_argument("--instance", type=_workers, metavar="K", help="of a file with several, solve the K-th only")
     solve.add_argument("--tour", metavar="FILE", help="write the tour as a TSPLIB .tour file")
     solve.add_argument("--json", action="store_true", help="print the result as JSON")
 
     replay = commands.add_parser("replay", help="run predicates over a recording")
     replay.add_argument("run", metavar="RUN", help="a folder given to --record, or one file in it")
-    replay.add_argument(
-        "--predicates", metavar="FILE", action="append", help="without it, list the recorded signals"
-    )
+    replay.add_argument("--predicates", metavar="FILE", action="append", help="without it, list the recorded signals")
     replay.add_argument("--json", action="store_true", help="print the signals as JSON")
 
     doctor = commands.add_parser("doctor", help="name the MPI in use, and test threads, doorbell and clocks")

@@ -17,9 +17,7 @@ def main(options: argparse.Namespace) -> int:
     print(f"library   {mpiexec.library()}", *files)
     print(f"launcher  {shlex.join(mpiexec.launcher(options.n + 1))}", flush=True)
     if any(file.is_relative_to(Path(sys.prefix).resolve()) for file in files):
-        on_cluster = any(
-            name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LOADEDMODULES")
-        )
+        on_cluster = any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LOADEDMODULES"))
         print(
             f"{'warning' if on_cluster else 'note':10}this MPI is part of the Python environment, and hides any "
             "other; on a cluster, uninstall it to use the site's",

@@ -22,9 +22,7 @@ def library() -> str:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise CommandError(
-            f"mpi4py finds no MPI library ({str(error).splitlines()[0]}); {_INSTALL}"
-        ) from None
+        raise CommandError(f"mpi4py finds no MPI library ({str(error).splitlines()[0]}); {_INSTALL}") from None
     name, version = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 
@@ -41,19 +39,14 @@ def launcher(processes: int) -> list[str]:
     """The command that starts that many ranks."""
     if chosen := shlex.split(os.environ.get("SYNCHRO_MPIEXEC", "")):
         if not shutil.which(chosen[0]):
-            raise CommandError(
-                f"cannot start {chosen[0]}, which SYNCHRO_MPIEXEC names: there is no such program"
-            )
+            raise CommandError(f"cannot start {chosen[0]}, which SYNCHRO_MPIEXEC names: there is no such program")
         return [*chosen, "-n", str(processes)]
     open_mpi = library().startswith("Open MPI")
     # mpi4py prefers a library in the Python environment, so the launcher beside it comes first.
     folders = os.pathsep.join([str(Path(sys.prefix, "bin")), os.environ.get("PATH", os.defpath)])
     names = ["mpiexec.openmpi" if open_mpi else "mpiexec.mpich", "mpiexec", "mpirun"]
     found = [
-        path
-        for folder in folders.split(os.pathsep)
-        for name in names
-        if (path := shutil.which(name, path=folder))
+        path for folder in folders.split(os.pathsep) for name in names if (path := shutil.which(name, path=folder))
     ]
     if not found and (srun := shutil.which("srun")):
         return [srun, "-n", str(processes)]
@@ -72,9 +65,7 @@ def job(options: argparse.Namespace, *arguments: str) -> tuple[list[str], dict[s
         if not Path(file).is_file():
             raise CommandError(f"there is no predicate file {file}")
         if os.pathsep in str(Path(file).resolve()):
-            raise CommandError(
-                f'the path of a predicate file cannot hold "{os.pathsep}": {Path(file).resolve()}'
-            )
+            raise CommandError(f'the path of a predicate file cannot hold "{os.pathsep}": {Path(file).resolve()}')
         earlier = environment.get("SYNCHRO_PREDICATES", "")
         environment["SYNCHRO_PREDICATES"] = earlier + os.pathsep + str(Path(file).resolve())
     if folder := getattr(options, "record", None):
@@ -88,9 +79,7 @@ def job(options: argparse.Namespace, *arguments: str) -> tuple[list[str], dict[s
     return [*launcher(workers + 1), sys.executable, "-P", "-m", "synchro.cli.rank"], environment
 
 
-def supervise(
-    command: list[str], environment: dict[str, str], timeout: float | None = None, stdout: int = 2
-) -> int:
+def supervise(command: list[str], environment: dict[str, str], timeout: float | None = None, stdout: int = 2) -> int:
     """Runs a job, by default with all its output on standard error, and passes on the signals that should end it."""
     # In a session of its own, a terminal's Ctrl-C reaches it once, through us.
     with subprocess.Popen(

@@ -20,10 +20,6 @@ if __name__ == "__main__":
             runpy.run_path(sys.argv[0], run_name="__main__")
     except SystemExit as error:
         # Others may be waiting for this rank in an MPI call of the program's own, before any run.
-        if (
-            error.code not in (None, 0)
-            and "synchro.runtime.world" not in sys.modules
-            and (world := failure.world())
-        ):
+        if error.code not in (None, 0) and "synchro.runtime.world" not in sys.modules and (world := failure.world()):
             failure.abort_in_turn(*failure.describe(error, f"rank {world.rank}"), world.rank)
         raise

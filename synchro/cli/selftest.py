@@ -33,9 +33,7 @@ def _threads(comm: Any) -> str:
 
     def ring(tag: int) -> None:
         after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-        sums.append(
-            sum(comm.sendrecv(tag * each, after, tag, None, before, tag) // tag for each in range(ROUNDS))
-        )
+        sums.append(sum(comm.sendrecv(tag * each, after, tag, None, before, tag) // tag for each in range(ROUNDS)))
 
     second = threading.Thread(target=ring, args=[2], daemon=True)
     second.start()
@@ -71,9 +69,7 @@ def main() -> None:
 
     app.run(test)
     error, missed = app.statistics["clock_error"], app.statistics["missed"]
-    finding = (
-        f"known to within {error * 1e6:,.0f} microseconds; {missed} states missed" if error else "one, shared"
-    )
+    finding = f"known to within {error * 1e6:,.0f} microseconds; {missed} states missed" if error else "one, shared"
     _say(MPI.COMM_WORLD, "clocks", finding)
 
 

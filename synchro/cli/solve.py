@@ -54,9 +54,7 @@ def _check(options: argparse.Namespace, count: int) -> None:
     if options.tour and options.kind != "tsp":
         raise CommandError("--tour is for tsp")
     if options.checkpoint and count > 1:
-        raise CommandError(
-            f"{options.file} holds {count} instances, and a checkpoint one; choose it with --instance"
-        )
+        raise CommandError(f"{options.file} holds {count} instances, and a checkpoint one; choose it with --instance")
     for path in map(Path, filter(None, (options.tour, options.checkpoint))):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise CommandError(f"cannot write the file {path}")

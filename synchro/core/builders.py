@@ -69,9 +69,7 @@ class Consistent:
     it began, and then sorts once. The cost of a row thus does not grow with the number of members.
     """
 
-    def __init__(
-        self, members: Sequence[int], clocks: Sequence[int], release: Release, shelve: Shelve
-    ) -> None:
+    def __init__(self, members: Sequence[int], clocks: Sequence[int], release: Release, shelve: Shelve) -> None:
         self._release = release
         self._backlog = Backlog(lambda rows: rows.records["time"], shelve)
         self._confirmed = dict.fromkeys(members, -NEVER)

@@ -119,9 +119,7 @@ def _refuse_lookalikes(value: Any) -> None:
 def encode(value: Any) -> bytes:
     try:
         # msgpack packs one level deeper than it unpacks. The list uses that level up; its byte is cut off.
-        data: bytes = msgpack.packb(
-            [value], default=_as_list, strict_types=True, unicode_errors="surrogatepass"
-        )[1:]
+        data: bytes = msgpack.packb([value], default=_as_list, strict_types=True, unicode_errors="surrogatepass")[1:]
     except BufferError:
         raise _refusal(memoryview(b"")) from None
     except ValueError as error:

@@ -85,9 +85,7 @@ class Confirmations:
                     each.due = min(each.due, each.builder.target)
             self.deadline = min(self.deadline, each.due)
         if self._silent:
-            self._name_silent(
-                {member for each in self._rounds for member in each.builder.awaited & self._silent}
-            )
+            self._name_silent({member for each in self._rounds for member in each.builder.awaited & self._silent})
 
     def _ask_and_pay(self, members: set[int], now: int) -> None:
         if members:

@@ -1,6 +1,6 @@
 """What a predicate can do, and what is remembered between its calls."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +85,13 @@ class Control:
         if targets and (repeat or key not in attachment.standing):
             signal = Signal(name, data, targets, 0, encoded, predicate.settle, retain, predicate.name)
             synchronizer.send(signal, attachment)
+
+    def given(self, name: str, read: Callable[[], Any]) -> Any:
+        """An encodable fact from outside the run: `read()`, once. A replay gets the recorded value."""
+        given = self._synchronizer.given
+        if name not in given:
+            given[name] = codec.decode(codec.encode(read()))
+        return given[name]
 
     def report(self, **fields: Any) -> None:
         """Reports this program's state to its hub; does nothing without one."""

@@ -52,9 +52,7 @@ class Field:
                 return codec.encode(value)
             if self.kind is np.ndarray:
                 return self._fit_array(np.asarray(value))
-            return self._fit_scalar(
-                value.item() if isinstance(value, np.ndarray) and not value.ndim else value
-            )
+            return self._fit_scalar(value.item() if isinstance(value, np.ndarray) and not value.ndim else value)
         except (TypeError, ValueError, ArithmeticError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'{who} gave {value!r:.80} for the field "{self.name}": {error}') from None
@@ -110,9 +108,7 @@ class Schema:
         if not isinstance(fields, Mapping):
             raise TypeError(f"state must map the name of each field to its initial value, not {fields!r}")
         if len(fields) > MAX_FIELDS:
-            raise ValueError(
-                f"{len(fields)} fields are more than the limit of {MAX_FIELDS}; use an array field"
-            )
+            raise ValueError(f"{len(fields)} fields are more than the limit of {MAX_FIELDS}; use an array field")
         self.fields = {name: Field.of(name, initial) for name, initial in fields.items()}
         self.bits = {name: bit for bit, name in enumerate(self.fields)}
         self.scalars = [field for field in self.fields.values() if not field.bulky]
@@ -150,9 +146,7 @@ class Schema:
     def field(self, name: str, doing: str) -> Field:
         """The field of that name. `doing` starts the error: 'rank 3 reported'."""
         if name not in self.fields:
-            raise UnknownField(
-                f'{doing} "{name}", which is not a field of this App{suggest(name, self.fields)}'
-            )
+            raise UnknownField(f'{doing} "{name}", which is not a field of this App{suggest(name, self.fields)}')
         return self.fields[name]
 
 

@@ -18,6 +18,7 @@ Watch = Callable[["Changes"], "Array"]
 Region = str | Iterable[int] | None
 
 KINDS = ("consistent", "observed", "step")
+TERMS = ("name", "on", "region", "once", "latest", "settle", "every", "watch", "fields", "signals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +63,10 @@ class Predicate:
         `fields` and `signals` map the names that the function uses to the program's. Any other keyword that
         is not a term maps one name, of either sort: `converged.using(region="ocean", residual="error")`.
         """
-        terms = {key: changes.pop(key) for key in list(changes) if key in self.__dataclass_fields__}
+        terms = {key: changes.pop(key) for key in TERMS if key in changes}
         for key, value in changes.items():
-            if not isinstance(value, str):
-                raise TypeError(
-                    f'using() got "{key}", which is not a term{suggest(key, self.__dataclass_fields__)}'
-                )
+            if not isinstance(value, str) or key in ("field", "signal"):
+                raise TypeError(f'using() got "{key}", which is not a term{suggest(key, TERMS)}')
         for sort in ("fields", "signals"):
             terms[sort] = {**getattr(self, sort), **changes, **terms.get(sort, {})}
         return replace(self, **terms, copy=True)

@@ -25,9 +25,7 @@ class Rows:
     @classmethod
     def initial(cls, schema: Schema, members: Sequence[int], time: int) -> "Rows":
         values = [field.initial for field in schema.scalars]
-        packed = bytearray().join(
-            schema.row.pack(time, schema.head(member, 0), *values) for member in members
-        )
+        packed = bytearray().join(schema.row.pack(time, schema.head(member, 0), *values) for member in members)
         bulk = None
         if schema.bulky:
             bulk = np.empty((len(members), len(schema.bulky)), object)
@@ -82,9 +80,7 @@ class Rows:
         return Rows(self.schema, self.records.take(indices), bulk)
 
     def slice(self, start: int, stop: int | None = None) -> "Rows":
-        return Rows(
-            self.schema, self.records[start:stop], None if self.bulk is None else self.bulk[start:stop]
-        )
+        return Rows(self.schema, self.records[start:stop], None if self.bulk is None else self.bulk[start:stop])
 
 
 def _objects(values: Sequence[Any]) -> Array:
@@ -114,9 +110,7 @@ class Unpacker:
             starts[place].append(row)
         bulk = np.empty((len(records), len(values)), object)
         for place, column in enumerate(values):
-            bulk[:, place] = _objects(column)[
-                np.searchsorted(starts[place], np.arange(len(records)), "right")
-            ]
+            bulk[:, place] = _objects(column)[np.searchsorted(starts[place], np.arange(len(records)), "right")]
         self._bulk = [column[-1] for column in values]
         return Rows(schema, records, bulk)
 
@@ -126,8 +120,7 @@ class Unpacker:
         if isinstance(event, Report):
             who = f"member {self._member}"
             fitted = {
-                name: schema.field(name, f"{who} reported").fit(value, who)
-                for name, value in event.values.items()
+                name: schema.field(name, f"{who} reported").fit(value, who) for name, value in event.values.items()
             }
             for name, value in fitted.items():
                 self._given |= 1 << schema.bits[name]
@@ -138,7 +131,5 @@ class Unpacker:
         else:
             self._steps += 1
             mark = self._steps if isinstance(event, Step) else -self._steps
-        row = schema.row.pack(
-            event.time, schema.head(self._member, self._given, mark), *self._scalars.values()
-        )
+        row = schema.row.pack(event.time, schema.head(self._member, self._given, mark), *self._scalars.values())
         return Batch(self._member, row, bulk, mark > 0)

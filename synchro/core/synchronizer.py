@@ -58,6 +58,8 @@ class Synchronizer:
         self.regions = named_regions(regions, members)
         self.start = self.now = start
         self.finished: set[int] = set()
+        self.given: dict[str, Any] = {}
+        """What predicates have read from outside the run."""
         self._commands: list[Command] = []
         self._emit = emit or self._commands.append
         self._reports = self._signals = 0
@@ -77,9 +79,7 @@ class Synchronizer:
         quiet = "consistent" in kinds and len(set(clocks)) > 1
         self._timeline = Timeline(clocks, precise or quiet, quiet, self._confirmations.ask, self._emit)
 
-    def _attach(
-        self, attachment: Attachment, clocks: Sequence[int], shelve: Shelve
-    ) -> tuple[Attachment, View]:
+    def _attach(self, attachment: Attachment, clocks: Sequence[int], shelve: Shelve) -> tuple[Attachment, View]:
         kind, members = attachment.predicate.on, attachment.members
         view = next((each for each in self._builders if (each.kind, each.members) == (kind, members)), None)
         if view is None:
@@ -157,9 +157,7 @@ class Synchronizer:
         self._signals += 1
         signal.number = self._signals
         if attachment and signal.acknowledge:
-            attachment.unhandled |= {
-                (member, signal.number) for member in signal.to if member not in self.finished
-            }
+            attachment.unhandled |= {(member, signal.number) for member in signal.to if member not in self.finished}
         self._emit(signal)
 
     def _take(self, batch: Batch) -> None:

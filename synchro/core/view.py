@@ -63,11 +63,7 @@ class View:
     def _predates(self, handled: dict[int, int], current: bool) -> bool:
         times = self._newest.records["time"]
         if self.kind == "step":
-            return any(
-                times[self._slots[member]] < time
-                for member, time in handled.items()
-                if member in self.members
-            )
+            return any(times[self._slots[member]] < time for member, time in handled.items() if member in self.members)
         return not current and bool(times.max() < max(handled.values()))
 
     def _choose(
@@ -119,9 +115,7 @@ def _watch(attachment: Attachment, changes: Changes, cuts: Array) -> dict[int, A
     try:
         values = np.asarray(predicate.watch(changes))
         if values.shape != cuts.shape:
-            raise ValueError(
-                f"a watch gives one value for each of {len(cuts)} states, not shape {values.shape}"
-            )
+            raise ValueError(f"a watch gives one value for each of {len(cuts)} states, not shape {values.shape}")
     except Exception as error:
         error.add_note(f"in the watch of the predicate {predicate.name}")
         raise

@@ -111,28 +111,32 @@ class Recording:
         yield turn
 
     @cached_property
-    def _ending(self) -> list[Any]:
+    def _last(self) -> dict[int, Any]:
+        """The content of the last record of each kind."""
         with self._parsing():
-            records = (record for record, _ in format.FILE.records(self.path))
-            return next((each for each in records if each[0] in (format.END, format.FAILURE)), [None])
+            return {record[0]: record[1] for record, _ in format.FILE.records(self.path)}
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """What the predicates read from outside the run, with `control.given`."""
+        with self._parsing():
+            return dict(self._last.get(format.GIVEN, {}))
 
     @property
     def complete(self) -> bool:
         """Whether it reaches the end of a run that did not fail."""
-        return bool(self._ending[0] == format.END)
+        return format.END in self._last
 
     @property
     def failure(self) -> str | None:
         """The traceback that ended the run, if the synchronizer heard of one."""
-        return self._ending[1] if self._ending[0] == format.FAILURE else None
+        return self._last.get(format.FAILURE)
 
     @cached_property
     def signals(self) -> list[Decision]:
         """What the synchronizer sent, in order."""
         with self._parsing():
-            return [
-                Decision.of(each, turn.now - self.start) for turn in self.turns() for each in turn.signals
-            ]
+            return [Decision.of(each, turn.now - self.start) for turn in self.turns() for each in turn.signals]
 
     @cached_property
     def reports(self) -> Reports:
@@ -161,9 +165,7 @@ def _event(entry: list[Any], read: Any) -> Event:
     kind, member, *rest = entry
     if kind == format.BATCH:
         size, bulk, has_steps = rest
-        return Batch(
-            member, read(size), [(row, place, read(length)) for row, place, length in bulk], has_steps
-        )
+        return Batch(member, read(size), [(row, place, read(length)) for row, place, length in bulk], has_steps)
     return Confirmed(member, *rest) if kind == format.CONFIRMED else Handled(member, *rest)
 
 

@@ -8,6 +8,7 @@ from synchro.core.errors import SynchroError
 from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
 from synchro.core.predicate import Predicate
 from synchro.core.synchronizer import Synchronizer
+from synchro.recording.format import terms
 from synchro.recording.reader import Decision, Recording, Turn
 from synchro.runtime.plan import Source, as_sources, load
 from synchro.runtime.shelf import Shelf
@@ -15,9 +16,8 @@ from synchro.runtime.shelf import Shelf
 
 def replay(recording: Recording, predicates: Source | Iterable[Source]) -> Iterator[Decision]:
     """The signals that `predicates` would have sent. The recorded ranks do not react to them."""
-    recorded = {(each["name"], each["on"], each["every"]) for each in recording.header["predicates"]}
     loaded = load(as_sources(predicates))
-    known = [each for each in loaded if (each.name, each.on, each.every) in recorded]
+    known = [each for each in loaded if terms(each) in recording.header["predicates"]]
     new = [each for each in loaded if each not in known]
     # New predicates need ticks and confirmations that the run never had. With a core of their own, they
     # change nothing for the run's predicates.
@@ -46,6 +46,7 @@ class _Player:
             )
         except ValueError as error:  # a region that this run did not have
             raise SynchroError(str(error)) from None
+        self._core.given.update(recording.given)
         self._timers = _Timers(predicates, original, recording.start)
         self._acknowledgements = _Acknowledgements(recording)
         unasked = not original and any(each.on == "consistent" for each in predicates)

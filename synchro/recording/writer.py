@@ -33,8 +33,9 @@ class Recorder:
             "clocks": list(clocks),
             "start": core.start,
             "date": time.time(),
-            "predicates": [{"name": each.name, "on": each.on, "every": each.every} for each in predicates],
+            "predicates": [format.terms(each) for each in predicates],
         }
+        self._given, self._given_written = core.given, 0
         self._write([format.HEADER, header])
         self.flush()
 
@@ -57,6 +58,7 @@ class Recorder:
         self._write(record, [signal.encoded])
 
     def end(self, statistics: dict[str, Any]) -> None:
+        self.flush()
         self._write([format.END, statistics])
         self.close()
 
@@ -70,6 +72,9 @@ class Recorder:
                 file.close()
 
     def flush(self) -> None:
+        if len(self._given) > self._given_written:
+            self._given_written = len(self._given)
+            self._write([format.GIVEN, self._given])
         try:
             if self._file:
                 self._file.flush()

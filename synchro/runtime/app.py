@@ -62,9 +62,7 @@ class App:
         self._schema = Schema(state)
         self._regions = named_regions(regions, self.workers)
         translations = interrupts.translations(os_signals)
-        self._plan = Plan(
-            self.name, self._schema.initial(), as_sources(predicates), self._regions, translations
-        )
+        self._plan = Plan(self.name, self._schema.initial(), as_sources(predicates), self._regions, translations)
         self._listeners = Listeners()
         self._reporter = Reporter(self._schema)
         self._run: Run | None = None
@@ -231,7 +229,10 @@ class App:
         run.send(name, data, [rank for rank in ranks if rank != run.rank] if to is None else ranks)
 
     def flag(self, name: str) -> Array:
-        """A one-element int32 array that such a signal sets to 1, even while native code runs without the GIL."""
+        """A one-element int32 array that such a signal sets to 1, even while a kernel runs without the GIL.
+
+        Read it with `synchro.kernels.is_set` in Numba, and through a volatile pointer in C.
+        """
         self._listen(name, False)
         flag = self._listeners.flags.setdefault(name, np.zeros(1, np.int32))
         if self._run:
@@ -241,9 +242,7 @@ class App:
 
 def _require_plain(function: Callable[..., Any], decorator: str) -> None:
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
-        raise TypeError(
-            f"{decorator} needs a plain function; a call of {function.__name__} does not run its body"
-        )
+        raise TypeError(f"{decorator} needs a plain function; a call of {function.__name__} does not run its body")
 
 
 def _by_field(fields: tuple[str, ...], result: Any, function: Callable[..., Any]) -> dict[str, Any]:

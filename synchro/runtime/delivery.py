@@ -60,9 +60,7 @@ class Delivery:
         found, oldest = None, 0
         for inbox in self.inboxes:
             for name, queue in inbox.kept.items():
-                taken = name in inbox.listeners.handlers or (
-                    self.unaligned and self.scopes_of(inbox, name, False)
-                )
+                taken = name in inbox.listeners.handlers or (self.unaligned and self.scopes_of(inbox, name, False))
                 if taken and (found is None or queue[0].arrival < oldest):
                     if name in inbox.listeners.aligned_handlers:
                         continue  # a safepoint runs both sorts of handler
@@ -89,9 +87,7 @@ class Delivery:
             if self.wait and self.wait.inbox is inbox and self.wait.name == name:
                 self.wait.result.append(data)
 
-    def run_handlers(
-        self, name: str, handlers: Iterable[Callable[[Any], object]], data: Any, aligned: bool
-    ) -> object:
+    def run_handlers(self, name: str, handlers: Iterable[Callable[[Any], object]], data: Any, aligned: bool) -> object:
         result = None
         self.handling, self.handling_aligned = name, aligned
         try:
@@ -108,11 +104,7 @@ class Delivery:
     def scopes_of(self, inbox: Inbox, name: str, aligned: bool) -> list[Scope]:
         if self.cancelled:
             return []
-        return [
-            each
-            for each in self.scopes
-            if each.name == name and each.inbox is inbox and each.aligned == aligned
-        ]
+        return [each for each in self.scopes if each.name == name and each.inbox is inbox and each.aligned == aligned]
 
     def choose(self, scopes: list[Scope], name: str, data: Any) -> Scope | None:
         """The innermost scope that the signal is meant for."""

@@ -30,9 +30,7 @@ def _subclass(kind: Any) -> Any:
     methods = {
         name: _guard(name, getattr(kind, name))
         for name in dir(kind)
-        if not name.startswith(_LOCAL)
-        and hasattr(getattr(kind, name), "__get__")
-        and callable(getattr(kind, name))
+        if not name.startswith(_LOCAL) and hasattr(getattr(kind, name), "__get__") and callable(getattr(kind, name))
     }
     return type(kind.__name__, (kind,), methods)
 

@@ -46,9 +46,7 @@ def interfaces() -> list[str]:
     found, status = psutil.net_if_addrs(), psutil.net_if_stats()
     if chosen := os.environ.get("SYNCHRO_INTERFACE"):
         if chosen not in found:
-            raise SynchroError(
-                f'SYNCHRO_INTERFACE is "{chosen}", which this host lacks{suggest(chosen, found)}'
-            )
+            raise SynchroError(f'SYNCHRO_INTERFACE is "{chosen}", which this host lacks{suggest(chosen, found)}')
         found = {chosen: found[chosen]}
     return [
         f"{entry.address}/{entry.netmask or 32}"

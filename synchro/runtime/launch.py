@@ -17,16 +17,12 @@ Result = TypeVar("Result")
 _running = threading.Lock()
 
 
-def take_part(
-    plan: Plan, work: Callable[[Worker], Result], served: Callable[[dict[str, Any]], None]
-) -> Result | None:
+def take_part(plan: Plan, work: Callable[[Worker], Result], served: Callable[[dict[str, Any]], None]) -> Result | None:
     """Collective. Calls `work` on the workers, and `served` with the statistics on the synchronizer."""
     if threading.current_thread() is not threading.main_thread():
         raise SynchroError("run() works only in the main thread, where Python delivers signals")
     if not _running.acquire(blocking=False):
-        raise SynchroError(
-            "an App is already running; name it with run(main, inside=app), or app=app in a library"
-        )
+        raise SynchroError("an App is already running; name it with run(main, inside=app), or app=app in a library")
     with ExitStack() as stack:
         stack.callback(_running.release)
         meeting = Meeting()

@@ -69,16 +69,18 @@ def _in_module(module: ModuleType) -> list[Predicate]:
             "mark a function with @synchro.predicate, or give a ready-made one a name"
         )
     # One that was imported only to make a copy with `using` is not meant to be attached as well.
-    here = getattr(module, "__name__", None)
-    copied = {
-        each.function for each in found if each.copy and getattr(each.function, "__module__", here) != here
-    }
-    return [each for each in found if each.copy or each.function not in copied]
+    copied = {each.function for each in found if each.copy}
+    return [each for each in found if not (each.function in copied and _is_imported(each, module))]
+
+
+def _is_imported(predicate: Predicate, into: ModuleType) -> bool:
+    home = sys.modules.get(getattr(predicate.function, "__module__", ""), into)
+    return home is not into and any(value is predicate for value in vars(home).values())
 
 
 def _import_file(path: Path) -> ModuleType:
     for module in list(sys.modules.values()):
-        if vars(module).get("__file__") == str(path) if isinstance(module, ModuleType) else False:
+        if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
             return module
     name = f"synchro_predicates_{len(sys.modules)}"
     spec = spec_from_file_location(name, path)

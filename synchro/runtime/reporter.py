@@ -116,9 +116,7 @@ class Reporter:
         report = scope["report"]
         # The fields' names go in afterwards, so that they can be any text and are never read as code.
         code = report.__code__
-        report.__code__ = code.replace(
-            co_varnames=(*names, *(f".{each}" for each in code.co_varnames[len(names) :]))
-        )
+        report.__code__ = code.replace(co_varnames=(*names, *(f".{each}" for each in code.co_varnames[len(names) :])))
         report.__kwdefaults__ = dict.fromkeys(names, _UNSET)
         report.__doc__ = "Reports this rank's local state. Fields that are not named keep their values."
         return report  # type: ignore[no-any-return]
@@ -141,9 +139,7 @@ class Reporter:
         """Every case but the quick one. Nothing is reported unless all the values fit."""
         schema, outlet = self._schema, self.outlet
         who = f"rank {outlet.rank}"
-        given = {
-            name: value for name, value in zip(self._places, scalars, strict=True) if value is not _UNSET
-        }
+        given = {name: value for name, value in zip(self._places, scalars, strict=True) if value is not _UNSET}
         fitted = [
             (field := schema.field(name, f"{who} reported"), field.fit(value, who))
             for name, value in (given | other).items()

@@ -28,9 +28,7 @@ LONG_WAIT = 10.0
 
 
 class Run:
-    def __init__(
-        self, worker: Worker, reporter: Reporter, listeners: Listeners, private: MPI.Intracomm
-    ) -> None:
+    def __init__(self, worker: Worker, reporter: Reporter, listeners: Listeners, private: MPI.Intracomm) -> None:
         self.worker = worker
         self.rank = worker.rank
         self.batching = worker.meeting.threads

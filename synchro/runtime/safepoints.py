@@ -113,9 +113,7 @@ class Safepoints:
                 if self._agree(-bool(scope))[0]:
                     if self._leaving:
                         return
-                    raise (
-                        delivery.cancel(scope or scopes[-1], name, data) if scopes else Cancelled(name, data)
-                    )
+                    raise (delivery.cancel(scope or scopes[-1], name, data) if scopes else Cancelled(name, data))
                 if name in names:
                     found[name] = data
                     held.add(name)

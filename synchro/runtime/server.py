@@ -102,9 +102,7 @@ class Server:
     def _send(self, rank: int, message: Message) -> None:
         link = self._link
         if link.send(rank, message) > MAX_BACKLOG:
-            raise SynchroError(
-                f"rank {rank} is not reading its signals, and {MAX_BACKLOG >> 30} GiB of them wait"
-            )
+            raise SynchroError(f"rank {rank} is not reading its signals, and {MAX_BACKLOG >> 30} GiB of them wait")
         if link.crowded(rank):
             self._receive()  # for the credit: a long run of predicate calls must not hold up its signals
 
@@ -134,9 +132,7 @@ class Server:
         run = self._runs[number] = Served(number, plan, self._meeting.clocks, self._send, self._link.remind)
         for rank, theirs in self._layouts.pop(number).items():
             if theirs != (ours := layout(run.core.schema)):
-                raise SynchroError(
-                    f"all ranks must have the same fields, but rank {rank} has {theirs}, not {ours}"
-                )
+                raise SynchroError(f"all ranks must have the same fields, but rank {rank} has {theirs}, not {ours}")
         if number:
             self._catch(self._handlers.setdefault(number, ExitStack()), number, plan.os_signals)
         run.advance(now())
@@ -185,9 +181,7 @@ class Server:
 
     def _give_up(self) -> NoReturn:
         if self._unaware:
-            self._abort_interrupted(
-                f"a Ctrl-C, which {listed(sorted(self._unaware))} did not see in native code"
-            )
+            self._abort_interrupted(f"a Ctrl-C, which {listed(sorted(self._unaware))} did not see in native code")
         self.abort(*self._exits[0][1:])
 
     def _abort_interrupted(self, cause: str) -> NoReturn:

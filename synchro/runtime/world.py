@@ -74,9 +74,7 @@ def exchange(comm: MPI.Intracomm, card: Any, waiting_for: str = "") -> list[Any]
     return [codec.decode(cards[start : start + int.from_bytes(cards[start - 2 : start])]) for start in starts]
 
 
-def duplicate(
-    comm: MPI.Intracomm, wait: Callable[[Callable[[], bool]], object] = sleep_until
-) -> MPI.Intracomm:
+def duplicate(comm: MPI.Intracomm, wait: Callable[[Callable[[], bool]], object] = sleep_until) -> MPI.Intracomm:
     copy, request = comm.Idup()
     wait(request.Test)
     return copy
@@ -143,9 +141,7 @@ class Meeting:
     def _roll_call(self) -> list[Any]:
         waiting_for = f"rank {self.rank} has waited a minute for the others to call run()"
         first_or_last = self.rank in (0, self.workers)
-        cards = exchange(
-            MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed()), waiting_for * first_or_last
-        )
+        cards = exchange(MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed()), waiting_for * first_or_last)
         if gone := [rank for rank, card in enumerate(cards) if card is None]:
             error = SynchroError(f"{listed(gone)} exited, but every rank must call run()")
             turn = sum(card is not None for card in cards[: self.rank])

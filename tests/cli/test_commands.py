@@ -28,9 +28,7 @@ def test_run_starts_workers_with_predicates_a_recording_and_untouched_arguments(
     folder.mkdir()
     (folder / "app.py").write_text(SCRIPT)
     (folder / "neighbour.py").touch()
-    (folder / "rules.py").write_text(
-        "from synchro.predicates import all_of\nhello = all_of('x', 'hello', data=7)"
-    )
+    (folder / "rules.py").write_text("from synchro.predicates import all_of\nhello = all_of('x', 'hello', data=7)")
     arguments = ["-n", "9", ":", "a b", "$(touch hacked)", "", "é'\""]
     options = ["-n", 3, "--predicates", folder / "rules.py", "--record", "run 1"]
     job = mpi.command(*SYNCHRO, "run", *options, folder / "app.py", *arguments).finish()
@@ -39,12 +37,11 @@ def test_run_starts_workers_with_predicates_a_recording_and_untouched_arguments(
 
 
 def test_run_ends_a_job_in_which_one_rank_exits_before_any_app(mpi):
-    script = "import sys\nfrom mpi4py import MPI\nsys.exit('no input') if MPI.COMM_WORLD.rank else MPI.COMM_WORLD.recv()"
-    (mpi.folder / "app.py").write_text(script)
-    assert (
-        "rank 1 called sys.exit('no input')"
-        in mpi.command(*SYNCHRO, "run", "-n", 1, "app.py").finish(1).stderr
+    script = (
+        "import sys\nfrom mpi4py import MPI\nsys.exit('no input') if MPI.COMM_WORLD.rank else MPI.COMM_WORLD.recv()"
     )
+    (mpi.folder / "app.py").write_text(script)
+    assert "rank 1 called sys.exit('no input')" in mpi.command(*SYNCHRO, "run", "-n", 1, "app.py").finish(1).stderr
 
 
 @pytest.mark.parametrize(
@@ -150,6 +147,4 @@ def test_doctor_names_the_mpi_and_tests_it(mpi):
     assert ("Open MPI" if open_mpi() else "MPICH") in output
     assert "THREAD_MULTIPLE works" in output
     assert output.endswith("one, shared\nok\n")
-    assert (
-        "no THREAD_MULTIPLE" in mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0"}).finish().stdout
-    )
+    assert "no THREAD_MULTIPLE" in mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0"}).finish().stdout

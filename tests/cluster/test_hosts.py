@@ -56,9 +56,7 @@ def token_ring():
 
 def check_ring(job, workers):
     holders, statistics, _ = job.finish().values[-1]
-    assert [held for held, _ in itertools.groupby(filter(None, holders))] == [
-        (rank,) for rank in range(workers)
-    ] * 40
+    assert [held for held, _ in itertools.groupby(filter(None, holders))] == [(rank,) for rank in range(workers)] * 40
     assert statistics["clock_error"] > 0
     clocks = [value[2] for value in job.values]
     assert max(clocks) - min(clocks) > 900

@@ -61,9 +61,7 @@ def slurm():
 
         def idle():
             return (
-                subprocess.run(
-                    ["sinfo", "-ho", "%t"], env=os.environ | env, capture_output=True, check=False
-                ).stdout
+                subprocess.run(["sinfo", "-ho", "%t"], env=os.environ | env, capture_output=True, check=False).stdout
                 == b"idle\n"
             )
 

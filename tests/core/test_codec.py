@@ -218,9 +218,7 @@ def test_arbitrary_bytes_give_an_encodable_value_or_a_decode_error():
     outcomes = collections.Counter()
     for seed in range(6000):
         random = Random(seed)
-        data = bytearray(
-            encode(random_value(random, 2)) if seed % 3 else random.randbytes(random.randint(1, 9))
-        )
+        data = bytearray(encode(random_value(random, 2)) if seed % 3 else random.randbytes(random.randint(1, 9)))
         for _ in range(random.randint(1, 3)):
             data[random.randrange(len(data))] = random.randrange(256)
         try:

@@ -84,9 +84,7 @@ def test_an_array_is_copied_whatever_its_layout(dtype):
     assert fitted.tolist() == expected
 
 
-@pytest.mark.parametrize(
-    "initial", ["text", 1j, {}, [], ["a"], [None], object()], ids=lambda v: type(v).__name__
-)
+@pytest.mark.parametrize("initial", ["text", 1j, {}, [], ["a"], [None], object()], ids=lambda v: type(v).__name__)
 def test_an_initial_value_of_no_known_kind_is_refused(initial):
     with pytest.raises(TypeError, match='the field "x" starts as'):
         Schema({"x": initial})

@@ -84,9 +84,7 @@ def test_a_region_sees_and_signals_its_own_members_without_the_others():
     assert sync.handle(Confirmed(1, 11)) == [Signal("hot", 3, (1, 3))]
 
 
-@pytest.mark.parametrize(
-    ("terms", "repeat", "expected"), [({}, False, 2), ({}, True, 4), ({"once": True}, True, 1)]
-)
+@pytest.mark.parametrize(("terms", "repeat", "expected"), [({}, False, 2), ({}, True, 4), ({"once": True}, True, 1)])
 def test_a_condition_that_stays_true_signals_once(terms, repeat, expected):
     @synchro.predicate(on="observed", **terms)
     def positive(state, control):
@@ -94,9 +92,7 @@ def test_a_condition_that_stays_true_signals_once(terms, repeat, expected):
             control.signal("up", repeat=repeat)
 
     sync = Synchronizer(1, {"x": 0}, [positive])
-    assert (
-        len(sync.handle(*(Report(0, time, {"x": x}) for time, x in enumerate([1, 2, 3, 0, 1])))) == expected
-    )
+    assert len(sync.handle(*(Report(0, time, {"x": x}) for time, x in enumerate([1, 2, 3, 0, 1])))) == expected
 
 
 def test_kept_states_never_change_and_cannot_be_changed():

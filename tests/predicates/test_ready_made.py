@@ -80,9 +80,7 @@ def test_a_member_that_leaves_without_the_field_is_excused():
     assert trial.step({"residual": [0.0, 0.5]}) == [Signal("stop", 2, BOTH)]
 
 
-@pytest.mark.parametrize(
-    ("members", "needed", "least"), [(100, 0.29, 30), (3, 1 / 3, 2), (4, np.int64(2), 2)]
-)
+@pytest.mark.parametrize(("members", "needed", "least"), [(100, 0.29, 30), (3, 1 / 3, 2), (4, np.int64(2), 2)])
 def test_the_size_of_a_quorum(members, needed, least):
     trial = Trial(members, {"x": False}, ready.quorum("x", "s", needed))
     assert [count + 1 for count in range(members) if trial.report(count, x=True)] == [least]
@@ -137,9 +135,7 @@ def test_arrays_cannot_be_compared(predicate):
 
 def test_imbalance_waits_for_its_signal_to_be_handled():
     trial = Trial(2, {"load": 0}, ready.imbalance())
-    assert trial.report(0, load=1) + trial.report(1, load=10) == [
-        Signal("give", {"to": 0, "amount": 4}, (1,))
-    ]
+    assert trial.report(0, load=1) + trial.report(1, load=10) == [Signal("give", {"to": 0, "amount": 4}, (1,))]
     assert trial.report(1, load=6) + trial.report(0, load=5) + trial.handle() == []
     assert trial.report(1, load=0) == [Signal("give", {"to": 1, "amount": 2}, (0,))]
 

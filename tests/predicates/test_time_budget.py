@@ -74,9 +74,7 @@ def test_an_end_time_that_is_unusable_or_past_is_checked(squeue, monkeypatch, en
     assert slurm_time_left() == 60
 
 
-@pytest.mark.parametrize(
-    "code", [None, "echo 'no controller' >&2; exit 1", "echo 42 NOT_SET", "echo 42 INVALID"]
-)
+@pytest.mark.parametrize("code", [None, "echo 'no controller' >&2; exit 1", "echo 42 NOT_SET", "echo 42 INVALID"])
 def test_an_unknown_limit_is_said_once_and_the_seconds_still_hold(squeue, capsys, code):
     squeue(code)
     assert_signals_at(time_budget(100), 90)

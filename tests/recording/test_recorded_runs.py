@@ -220,3 +220,13 @@ def test_a_full_disk_ends_the_recording_and_not_the_run(mpi):
     run = recording.read(mpi.folder / "record")
     assert not run.complete
     assert 0 < len(run.reports) < 10_000
+
+
+def test_slurms_limit_replays_where_there_is_no_slurm(mpi):
+    def program():
+        app = synchro.App({}, [ready.time_budget(margin=600)])
+        app.run(lambda comm: app.wait("checkpoint"))
+
+    mpi.run(program, None, {"SYNCHRO_RECORD": "runs", "SLURM_JOB_END_TIME": str(int(time.time()) + 500)})
+    run = recording.read(mpi.folder / "runs")
+    assert list(recording.replay(run, ready.time_budget(margin=600))) == run.signals != []

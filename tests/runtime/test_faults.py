@@ -207,9 +207,7 @@ def test_a_program_may_handle_ctrl_c(mpi):
     assert job.finish().values == ["saved", "saved", None]
 
 
-@pytest.mark.parametrize(
-    "target", ["one worker", "the synchronizer", "all", "the launcher", "a single process"]
-)
+@pytest.mark.parametrize("target", ["one worker", "the synchronizer", "all", "the launcher", "a single process"])
 def test_an_os_signal_becomes_one_signal_to_all(mpi, target):
     if target == "the launcher" and open_mpi():
         pytest.skip("Open MPI's launcher kills the ranks a second after SIGTERM")
@@ -283,7 +281,4 @@ def test_ranks_with_different_fields_are_refused(mpi):
 
 def test_importing_synchro_initialises_no_mpi():
     code = "import sys, synchro, synchro.testing, synchro.recording, synchro.predicates; print('mpi4py.MPI' in sys.modules)"
-    assert (
-        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-        == "False\n"
-    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"

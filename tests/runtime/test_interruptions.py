@@ -126,8 +126,7 @@ def test_thousands_of_cancels_in_tight_loops_prints_writes_and_reports_lose_noth
     (cancels, before, after), _ = job.values[0]
     assert cancels == [("stop", number) for number in range(4000)]
     written = [
-        [int(line[5:]) for line in text.splitlines()]
-        for text in (job.stdout, (mpi.folder / "file").read_text())
+        [int(line[5:]) for line in text.splitlines()] for text in (job.stdout, (mpi.folder / "file").read_text())
     ]
     for kind, numbers in enumerate([*written, [n for n in job.values[-1][1][:-2] if n]]):
         assert numbers == sorted(set(numbers))
@@ -162,7 +161,7 @@ def test_what_takes_a_signal(mpi, workers, env):
             app.on("kept")(log.append)
             spin_until(lambda: log)
             assert log.pop() == 2
-            with pytest.raises(TimeoutError, match='rank 0 waited 0.01 s for "nothing"'):
+            with pytest.raises(TimeoutError, match=r'rank 0 waited 0\.01 s for "nothing"'):
                 app.wait("nothing", timeout=0.01)
 
             # Handlers run before the cancel, and `when` drops stale signals.

@@ -28,9 +28,7 @@ def test_every_report_is_seen_once_and_in_order_by_each_kind_of_state(mpi, worke
 
         def note(kind):
             rows = seen[kind] = []
-            return synchro.predicate(on=kind)(
-                lambda state, _: state.finished.any() or rows.append(state["n"].tolist())
-            )
+            return synchro.predicate(on=kind)(lambda state, _: state.finished.any() or rows.append(state["n"].tolist()))
 
         app = synchro.App({"n": 0}, [note("observed"), note("consistent"), note("step")])
 
@@ -46,9 +44,9 @@ def test_every_report_is_seen_once_and_in_order_by_each_kind_of_state(mpi, worke
 
     values = mpi.run(program, workers, env).values
     size = workers or 1
-    assert [value[:2] for value in values] == [((rank, size), True) for rank in range(size)] + [
-        (None, False)
-    ] * bool(workers)
+    assert [value[:2] for value in values] == [((rank, size), True) for rank in range(size)] + [(None, False)] * bool(
+        workers
+    )
     _, _, statistics, seen = values[-1]
     assert statistics["reports"] == 5000 * size
     assert values[0][2] == statistics
@@ -115,9 +113,7 @@ def test_a_report_that_does_not_fit_raises_at_the_caller_and_changes_nothing(mpi
         return app.run(main), last[-1]
 
     [(messages, last)] = mpi.run(program, None).values
-    assert (
-        messages[2] == 'rank 0 reported "residul", which is not a field of this App; did you mean "residual"?'
-    )
+    assert messages[2] == 'rank 0 reported "residul", which is not a field of this App; did you mean "residual"?'
     assert last.pop("v").tolist() == [1, 2]
     assert last == {"n": 3, "residual": 0.5, "ok": True, "any": [(1, 2)], "other": 0, "a b": 4}
 

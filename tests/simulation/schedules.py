@@ -80,9 +80,7 @@ class Schedule:
         return {"n": 0, "x": 0} | ({"vector": [0, 0], "anything": None} if self.bulky else {})
 
 
-def steady(
-    numbers: Sequence[int], gap: int, duration: int, delay: int, seed: int = 0, stagger: int = 0
-) -> Schedule:
+def steady(numbers: Sequence[int], gap: int, duration: int, delay: int, seed: int = 0, stagger: int = 0) -> Schedule:
     """Members that report about every `gap` and then leave, on sound clocks and links."""
     random = Random(seed)
     values = [{"x": x} for x in (-1, 1)]
@@ -94,9 +92,7 @@ def steady(
             for _ in range(duration // gap)
         ]
         scripts.append([*script, Action(gap, "leave")])
-    clocks = [Clock()] + [
-        Clock(random.randrange(10**14), random.uniform(-50e-6, 50e-6)) for _ in range(max(numbers))
-    ]
+    clocks = [Clock()] + [Clock(random.randrange(10**14), random.uniform(-50e-6, 50e-6)) for _ in range(max(numbers))]
     views = [("consistent", tuple(range(len(numbers))))]
     return Schedule(seed, numbers, clocks, scripts, [(delay, delay)] * len(numbers), jitter=0.1, views=views)
 

@@ -100,9 +100,7 @@ class Member:
             for name, value in reported.items():
                 self._given |= 1 << schema.bits[name]
                 if name in schema.places:
-                    self._bulk.append(
-                        (len(self._rows), schema.places[name], schema.fields[name].fit(value, ""))
-                    )
+                    self._bulk.append((len(self._rows), schema.places[name], schema.fields[name].fit(value, "")))
         else:
             self._steps += 1
             self.left = action.kind == "leave"
@@ -123,9 +121,7 @@ class Member:
     def _flush(self) -> None:
         if self._pending:
             has_steps = any(deed.kind == "step" for deed in self._pending)
-            self.world.send_up(
-                self, Batch(self.index, b"".join(self._rows), self._bulk, has_steps), self._pending
-            )
+            self.world.send_up(self, Batch(self.index, b"".join(self._rows), self._bulk, has_steps), self._pending)
             self._pending, self._rows, self._bulk = [], [], []
             self._flushed = self.world.now
 

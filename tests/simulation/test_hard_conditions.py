@@ -72,9 +72,7 @@ def test_a_crowd_is_not_asked_all_over_for_every_report():
 def test_a_near_member_is_not_pestered_until_an_uncertain_row_has_ended():
     schedule = steady([1, 1], MILLISECOND, 0, delay=MILLISECOND)
     # Only the far member has read the clock when the near one reports, so its row ends in the future.
-    trial = Trial(
-        replace(schedule, scripts=[[], [Action(0, "report")]], delays=[(10, MILLISECOND), (10, 10)])
-    )
+    trial = Trial(replace(schedule, scripts=[[], [Action(0, "report")]], delays=[(10, MILLISECOND), (10, 10)]))
     trial.judge()
     assert questions(trial.run) < 2 * ASK_AHEAD // ASK_EVERY
 

@@ -96,9 +96,7 @@ BUGS = {
         around(
             Consistent,
             "_reach",
-            lambda reach, self, rows, times, count, numbers: reach(
-                self, rows, times, count, np.arange(len(numbers))
-            ),
+            lambda reach, self, rows, times, count, numbers: reach(self, rows, times, count, np.arange(len(numbers))),
         ),
         {"missed"},
     ),

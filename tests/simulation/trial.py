@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 from oracle import Call, Oracle, require
 from schedules import Schedule, draw
 from simulator import Simulation
@@ -35,9 +34,7 @@ class Trial:
         self.bounds: list[tuple[int, int]] = []
         self._unbounded = 0
         predicates = [self._noting(view) for view in self.calls]
-        self.run = Simulation(
-            schedule, [*predicates, Predicate(self._note_bounds, "", "observed")], self._settled
-        )
+        self.run = Simulation(schedule, [*predicates, Predicate(self._note_bounds, "", "observed")], self._settled)
         self.run.run()
 
     def _call(self, state: State, now: int) -> Call:
@@ -46,9 +43,7 @@ class Trial:
         return Call(now, list(zip(rows, state.finished.tolist(), strict=True)))
 
     def _noting(self, view: View) -> Predicate:
-        return Predicate(
-            lambda state, _: self.calls[view].append(self._call(state, self.run.now)), "note", *view
-        )
+        return Predicate(lambda state, _: self.calls[view].append(self._call(state, self.run.now)), "note", *view)
 
     def _note_bounds(self, state: State, control: Control) -> None:
         """Every report and departure makes one observed state, which holds its interval."""
