@@ -88,9 +88,7 @@ def integrate(
         if isinstance(verdict := _from_first(verdict, app), str):
             raise QuadratureError(verdict)
         if isinstance(verdict, Integral):
-            return Integral(
-                verdict.value if start <= end else -verdict.value, verdict.error, verdict.intervals
-            )
+            return Integral(verdict.value if start <= end else -verdict.value, verdict.error, verdict.intervals)
         parts = balance.pool(refine, tasks, app=app)
         if intervals is not None and tasks is not None and parts is not None:
             halved = {task[0] for task in tasks}

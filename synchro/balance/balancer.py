@@ -103,9 +103,7 @@ class Balancer:
         try:
             self._work.run(iter(self._ticks))
         except Cancelled as cancelled:  # it would end this rank quietly, with the others waiting for its work
-            raise SynchroError(
-                f"a piece of work was cancelled {cancelled}, and did not catch it"
-            ) from cancelled
+            raise SynchroError(f"a piece of work was cancelled {cancelled}, and did not catch it") from cancelled
         finally:
             self._running = False
             self._ticks.clear()

@@ -117,6 +117,4 @@ def _framed(record: Any) -> list[bytes]:
     try:
         return frame(record)
     except EncodeError as error:
-        raise EncodeError(
-            f"a node cannot go into a checkpoint; define Problem.encode and decode: {error}"
-        ) from None
+        raise EncodeError(f"a node cannot go into a checkpoint; define Problem.encode and decode: {error}") from None

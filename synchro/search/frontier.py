@@ -147,6 +147,4 @@ def frontier_for(strategy: str | Key, sign: int, memory_limit: float | None) -> 
         return Heap(lambda node, bound: 0, limit, newest_first=False)
     if callable(strategy):
         return Heap(lambda node, bound: strategy(node, sign * bound), limit)
-    raise ValueError(
-        f'strategy is "depth", "best", "breadth" or a function of (node, bound), not {strategy!r}'
-    )
+    raise ValueError(f'strategy is "depth", "best", "breadth" or a function of (node, bound), not {strategy!r}')

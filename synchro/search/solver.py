@@ -81,9 +81,7 @@ def solve(
     inner = App(balance.FIELDS | fields, steering, name="search", os_signals=os_signals)
 
     def main(comm: Any) -> Result:
-        search = _Search(
-            inner, comm, partial(explorer_type, inner, problem, frontier, goal), goal, node_limit
-        )
+        search = _Search(inner, comm, partial(explorer_type, inner, problem, frontier, goal), goal, node_limit)
         return search.run(start, Path(checkpoint) if checkpoint else None)
 
     outcome = inner.run(main, inside=app)
@@ -102,18 +100,14 @@ def _adapt(problem: Any, strategy: Any) -> tuple[Problem[Any], str | Key, type[E
         adapted = PybnbProblem(problem)
         return adapted, adapted.order(strategy or "bound"), PybnbExplorer
     if not isinstance(problem, Problem):
-        raise TypeError(
-            f"solve() takes an instance of synchro.search.Problem or pybnb.Problem, not {problem!r:.80}"
-        )
+        raise TypeError(f"solve() takes an instance of synchro.search.Problem or pybnb.Problem, not {problem!r:.80}")
     if problem.sense not in ("min", "max"):
         raise ValueError(f'the sense of a problem is "min" or "max", not {problem.sense!r}')
     return problem, "depth" if strategy is None else strategy, Explorer
 
 
 def _decoded(result: Result, problem: Problem[Any]) -> Result:
-    return replace(
-        result, solution=problem.decode(pickle.loads(result.solution)) if result.solution else None
-    )
+    return replace(result, solution=problem.decode(pickle.loads(result.solution)) if result.solution else None)
 
 
 class _Search:
@@ -210,9 +204,7 @@ class _Search:
         return result, lambda: until - explorer.nodes
 
 
-def _status(
-    goal: Goal, value: Any, bound: Any, unfinished: bool, room: float, requests: set[str]
-) -> str | None:
+def _status(goal: Goal, value: Any, bound: Any, unfinished: bool, room: float, requests: set[str]) -> str | None:
     """How the search ends, or None if it goes on."""
     if bound >= value:
         return "infeasible" if value == math.inf else "unbounded" if value == -math.inf else "optimal"

@@ -56,9 +56,7 @@ def all_strategies_agree_with_pybnb():
     for seed, strategy in enumerate([*pybnb.QueueStrategy, None, "best", ("bound", "objective")]):
         problem = Stateful(Knapsack(12, seed, ("min", "max")[seed % 2]), prioritise)
         result = solve(problem, strategy)
-        assert (
-            result.value == result.solution.objective == pybnb.solve(problem, comm=None, log=None).objective
-        )
+        assert result.value == result.solution.objective == pybnb.solve(problem, comm=None, log=None).objective
         assert result.status == "optimal" and problem.problem.value(result.solution.state) == result.value
 
 

@@ -11,7 +11,8 @@ ANYWHERE = """every_node_is_visited_once degenerate_trees limits_give_true_brack
 FEW = """both_senses_in_all_orders gaps_are_kept numbers_stay_exact predicates_steer
     a_stop_abandons_a_bound_and_keeps_its_node best_first_keeps_within_its_memory"""
 MOVING = """any_node_that_pickles_can_move work_moves_in_the_middle_of_heap_calls
-    a_pointless_bound_is_abandoned the_global_bound_is_always_valid work_spreads_after_cheap_nodes_turn_slow"""
+    a_pointless_bound_is_abandoned the_global_bound_is_always_valid
+    work_spreads_after_cheap_nodes_turn_slow"""
 PYBNB = "hooks_are_called children_bring_bounds_and_hints a_childless_node_keeps_its_bound starts_and_resumes"
 
 
@@ -62,9 +63,7 @@ def test_a_nan_bound_ends_the_job_with_one_message(mpi):
 
         solve(Table(root=Row(0, None, "ab"), a=Row(1), b=Row(float("nan"))))
 
-    assert (
-        mpi.run(program, status="failure").stderr.count("ValueError: bound() gave NaN for the node 'b'") == 1
-    )
+    assert mpi.run(program, status="failure").stderr.count("ValueError: bound() gave NaN for the node 'b'") == 1
 
 
 def test_a_worker_that_dies_with_work_fails_the_job(mpi):

@@ -144,6 +144,4 @@ def test_bad_checkpoints_are_refused_and_left_alone(mpi):
         assert (result.nodes, result.solution.first) == (500, 333)
 
     mpi.run(program, workers=None)
-    assert (
-        mpi.run(searching(path="good"), status="failure").stderr.count("checkpoint of another problem") == 1
-    )
+    assert mpi.run(searching(path="good"), status="failure").stderr.count("checkpoint of another problem") == 1
