@@ -36,7 +36,7 @@ def show(what, figure, target=""):
 def latency():
     jobs = {f"sleep {pause}": lambda pause=pause: job("polling", pause) for pause in (0, 1e-5, 1e-4)}
     jobs |= {kind: lambda kind=kind: job("latency", kind) for kind in ("observed", "consistent")}
-    found = medians(jobs | {"bare": lambda: job("bare_doorbell")}, 5)
+    found = medians(jobs | {"bare": lambda: job("bare_doorbell")}, 3)
     peer = min(value for label, value in found.items() if label.startswith("sleep"))
     show("report to handler: hand-written, polling every 0.5 ms", f"{peer:.0f} µs")
     show("report to handler: bare doorbell", f"{found['bare']:.0f} µs")
@@ -46,15 +46,13 @@ def latency():
 
 def cost():
     for fields in (1, 3):
-        found = medians(
-            {name: lambda name=name, fields=fields: job(name, fields) for name in ("send_cost", "report_cost")}
-        )
-        ours, peer = found["report_cost"], found["send_cost"]
-        show(
-            f"cost of a report of {fields}, and of a pickled send",
-            f"{ours:.0f} ns, {peer:.0f} ns, {ours / peer:.2f}",
-            "0.5",
-        )
+        jobs = {"ours": ("report_cost", fields), "stream": ("send_cost", fields, 100_000)}
+        jobs["bursts"] = ("send_cost", fields, 50)
+        found = medians({label: lambda call=call: job(*call) for label, call in jobs.items()}, 5)
+        ours = found.pop("ours")
+        for label, peer in found.items():
+            figure = f"{ours:.0f} ns, {peer:.0f} ns, {ours / peer:.2f}"
+            show(f"cost of a report of {fields}, and of a pickled send ({label})", figure, "0.5")
 
 
 def tail():

@@ -124,7 +124,9 @@ def bare_doorbell():
 
 def report_cost(fields, count=2_000_000):
     """CPU time of the whole process, its second thread included."""
-    app = synchro.App({"x": 1.0, "n": 0, "ok": False}, [all_of("x", "stop", lambda x: x < 0)])
+    app = synchro.App(
+        {"x": 1.0} if fields == 1 else {"x": 1.0, "n": 0, "ok": False}, [all_of("x", "stop", lambda x: x < 0)]
+    )
 
     def main(comm):
         began = process_time()
@@ -139,9 +141,9 @@ def report_cost(fields, count=2_000_000):
     return app.run(main)
 
 
-def send_cost(fields, count=500_000):
-    """In bursts that the receiver has room for, so that no time spent waiting for it counts."""
-    spent, burst = 0.0, 50
+def send_cost(fields, burst, count=500_000):
+    """In a long burst the sender keeps pace with the receiver. In a short one it never has to wait."""
+    spent = 0.0
     if RANK == 1:
         time.sleep(1)
     for _ in range(count // burst if RANK != 1 else 0):
@@ -201,18 +203,20 @@ def idle(seconds=5):
     return WORLD.gather((process_time() - began) / seconds)
 
 
-def overhead(kind, pairs=40, reports=50):
-    """Half a second of fixed work with synchro and half a second without, in turn; the median of the ratios."""
+def overhead(kind, pairs=10, reports=100):
+    """A second of work with synchro and a second without, in turn; the median of the ratios of CPU time.
 
-    def work(size):
-        total = 0
-        for n in range(size):
-            total += n
-        return 1.0 + total
+    A core's speed varies by far more than 1%, so the work is not a count of iterations. It is 10 ms spent in
+    one loop, of which no interruption counts.
+    """
 
-    began = perf_counter()
-    work(2_000_000)
-    size = WORLD.bcast(int(2_000_000 * 0.01 / (perf_counter() - began)))
+    def work():
+        done, last = 0.0, perf_counter()
+        while done < 0.01:
+            now = perf_counter()
+            done += now - last if now - last < 1e-6 else 0.0
+            last = now
+        return 1.0 + done
 
     @synchro.predicate(on=kind)
     def small(state, control):
@@ -224,7 +228,7 @@ def overhead(kind, pairs=40, reports=50):
     def loop(report):
         began = process_time()
         for _ in range(reports):
-            report(x=work(size))
+            report(x=work())
         return process_time() - began
 
     ratios = []

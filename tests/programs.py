@@ -5,6 +5,9 @@ import time
 
 import synchro
 
+OVER_MPI = {"SYNCHRO_LINK": "mpi"}
+"""As between hosts: no streams and no board."""
+
 
 @synchro.predicate(on="observed")
 def relay(state, control):

@@ -42,10 +42,8 @@ def _work(app: synchro.App, strip: Strip, options: Namespace) -> None:
     while not signals and strip.step < options.max_steps:
         app.report(change=strip.advance())
         signals = app.safepoint("stop", "checkpoint")
-    if "stop" in signals:
-        status = "converged"
-    else:
-        status = "step_limit" if strip.step >= options.max_steps else "checkpointed"
+    unconverged = "step_limit" if strip.step >= options.max_steps else "checkpointed"
+    status = "converged" if "stop" in signals else unconverged
     if options.checkpoint:
         files.save(strip, options.checkpoint)
     if options.output and status != "checkpointed":

@@ -60,6 +60,13 @@ def _check(options: argparse.Namespace, count: int) -> None:
             raise CommandError(f"cannot write the file {path}")
         if path.exists() and path.samefile(options.file):
             raise CommandError(f"{path} is the input file")
+    if options.checkpoint and Path(options.checkpoint).exists():
+        from synchro.storage import SEARCH_CHECKPOINT, StorageError
+
+        try:
+            next(SEARCH_CHECKPOINT.records(Path(options.checkpoint)), None)
+        except StorageError as error:
+            raise CommandError(str(error)) from None
 
 
 def _summary(result: dict[str, Any], kind: str) -> str:

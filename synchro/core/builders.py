@@ -119,6 +119,9 @@ class Consistent:
     def _sweep(self, horizon: int) -> None:
         self._swept = horizon
         for rows, times, known in self._backlog.runs(horizon):
+            if len(times) == 1 and self._clocks is None and times.item() <= known:
+                self._release(rows, range(1))  # a lone report, for which someone may be waiting
+                continue
             ends = times if self._clocks is None else np.maximum.accumulate(times + rows.records["error"])
             count = int(ends.searchsorted(known, "right"))
             if count < len(rows):

@@ -53,6 +53,7 @@ _TUPLE, _SET, _FROZENSET, _COMPLEX, _BIG, _RANGE, _ARRAY, _SCALAR, _NUMPY_STR, _
 _COLLECTIONS: dict[type, Any] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
 _LOOKALIKES = (bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp)
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_pack_simple = msgpack.Packer().pack
 _BINARY_OR_EXTENSION = re.compile(rb"[\xc4-\xc9\xd4-\xd8]")
 
 
@@ -117,6 +118,8 @@ def _refuse_lookalikes(value: Any) -> None:
 
 
 def encode(value: Any) -> bytes:
+    if value is None or type(value) is float:  # the usual data of a signal; making a packer would take longest
+        return bytes(_pack_simple(value))
     try:
         # msgpack packs one level deeper than it unpacks. The list uses that level up; its byte is cut off.
         data: bytes = msgpack.packb([value], default=_as_list, strict_types=True, unicode_errors="surrogatepass")[1:]

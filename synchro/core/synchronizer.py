@@ -76,7 +76,8 @@ class Synchronizer:
         self._timers_due = min((attachment.due for attachment, _ in self._timed), default=NEVER)
         kinds = {view.kind for view in self._builders}
         self.wants_steps = "step" in kinds
-        quiet = "consistent" in kinds and len(set(clocks)) > 1
+        self.wants_confirmations = "consistent" in kinds
+        quiet = self.wants_confirmations and len(set(clocks)) > 1
         self._timeline = Timeline(clocks, precise or quiet, quiet, self._confirmations.ask, self._emit)
 
     def _attach(self, attachment: Attachment, clocks: Sequence[int], shelve: Shelve) -> tuple[Attachment, View]:
@@ -165,14 +166,13 @@ class Synchronizer:
         rows = reports = self._unpackers[member].rows(batch)
         if member in self._timeline.foreign:
             rows = reports = self._timeline.map(member, rows, self.now)
-        marks = rows.records["mark"]
-        leaves = marks.item(-1) < 0
+        leaves = self.schema.ends_by_leaving(batch.rows)
         bulk_size = sum(len(data) for _, _, data in batch.bulk) if batch.bulk else 0
         if batch.has_steps:
-            reports = rows.take(np.flatnonzero(marks <= 0))
+            reports = rows.take(np.flatnonzero(rows.records["mark"] <= 0))
         if batch.has_steps or leaves:
             for steps in self._for_steps[member]:
-                steps.add(member, rows.take(marks.nonzero()[0]), bulk_size)
+                steps.add(member, rows.take(rows.records["mark"].nonzero()[0]), bulk_size)
         if count := len(reports.records):
             self._reports += count - leaves
             for builder in self._for_reports[member]:
@@ -200,7 +200,9 @@ class Synchronizer:
             self._confirmations.answered(member)
             if member in self._timeline.foreign and event.answered is not None:
                 self._timeline.read(member, event.time, event.asked, event.answered)
-        earliest, _ = self._timeline.interval(member, event.time, self.now)
+        earliest = event.time
+        if member in self._timeline.foreign:
+            earliest, _ = self._timeline.interval(member, earliest, self.now)
         for builder in self._for_confirmations[member]:
             builder.confirm(member, earliest)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from synchro.core.control import Attachment
-from synchro.core.fields import Schema
+from synchro.core.fields import MEMBER, Schema
 from synchro.core.rows import Array, Rows
 from synchro.core.state import Changes, Members, State
 
@@ -21,20 +21,22 @@ class View:
         self._start = start
         self._slots = np.zeros(size, np.intp)
         self._slots[list(members)] = range(len(members))
-        self._table = Rows.initial(schema, members, start)
+        self._slot_of = self._slots.tolist()
+        initial = Rows.initial(schema, members, start)
+        self._bytes = bytearray(initial.records)
+        self._table = Rows(schema, np.frombuffer(self._bytes, schema.dtype), initial.bulk)
         self._newest = self._snapshot()
 
     def advance(self, rows: Rows, cuts: Sequence[int] | Array) -> None:
         """Applies `rows`, and offers the predicates the state after each of `cuts`."""
-        slots = self._slots.take(rows.records["member"])
+        count, done = len(rows.records), 0
         self.seen += len(cuts)
         if self.kind == "consistent":
-            self.missed += len(slots) - len(cuts)
-        done = 0
+            self.missed += count - len(cuts)
         if len(cuts):
-            choices, stops = self._choose(rows, slots, cuts)
+            choices, stops = self._choose(rows, cuts)
             for cut in stops:
-                self._apply(rows, slots, done, cut + 1)
+                self._apply(rows, done, cut + 1)
                 done = cut + 1
                 self._newest = self._snapshot()
                 for attachment, chosen in choices:
@@ -43,8 +45,8 @@ class View:
                             continue
                         attachment.control.watched = chosen[cut]
                     self.offer(attachment)
-        if done < len(slots):
-            self._apply(rows, slots, done, len(slots))
+        if done < count:
+            self._apply(rows, done, count)
 
     def offer(self, attachment: Attachment, timer: bool = False, current: bool = False) -> None:
         """Calls the predicate on the newest state, unless it is settling.
@@ -67,43 +69,44 @@ class View:
         return not current and bool(times.max() < max(handled.values()))
 
     def _choose(
-        self, rows: Rows, slots: Array, cuts: Sequence[int] | Array
+        self, rows: Rows, cuts: Sequence[int] | Array
     ) -> tuple[list[tuple[Attachment, dict[int, Any] | None]], Sequence[int]]:
         """For each predicate the cuts that it wants, or None for all; and the cuts at which to stop."""
         choices: list[tuple[Attachment, dict[int, Any] | None]] = []
-        changes = None
-        last = int(cuts[-1])
-        stops, everywhere = {last}, False
+        changes, everywhere = None, False
         for attachment in self.attachments:
-            predicate = attachment.predicate
             if attachment.retired:
                 continue
             chosen: dict[int, Any] | None = None
-            if predicate.watch:
-                places = np.arange(len(cuts)) if isinstance(cuts, range) else np.asarray(cuts)
-                changes = Changes(self._table, rows, slots, places) if changes is None else changes
+            if attachment.predicate.watch:
+                if changes is None:
+                    places = np.arange(len(cuts)) if isinstance(cuts, range) else np.asarray(cuts)
+                    changes = Changes(self._table, rows, self._slots.take(rows.records["member"]), places)
                 chosen = _watch(attachment, changes, places)
-            elif predicate.latest:
-                chosen = {last: None}
-            everywhere |= chosen is None
-            stops.update(chosen or ())
+            elif attachment.predicate.latest:
+                chosen = {int(cuts[-1]): None}
+            else:
+                everywhere = True
             choices.append((attachment, chosen))
         if everywhere:
             return choices, cuts.tolist() if isinstance(cuts, np.ndarray) else cuts
-        return choices, sorted(stops)
+        return choices, sorted({int(cuts[-1])}.union(*(chosen or () for _, chosen in choices)))
 
-    def _apply(self, rows: Rows, slots: Array, start: int, stop: int) -> None:
+    def _apply(self, rows: Rows, start: int, stop: int) -> None:
         table = self._table
-        if stop - start == 1:
-            table.records[slots[start]] = rows.records[start]
+        if stop - start == 1:  # as bytes, since NumPy's overhead would be most of a predicate's call
+            row = rows.records[start:stop].tobytes()
+            slots = self._slot_of[MEMBER.unpack_from(row)[0]]
+            self._bytes[slots * len(row) : (slots + 1) * len(row)] = row
         else:
-            table.records.put(slots[start:stop], rows.records[start:stop])
+            slots = self._slots.take(rows.records["member"][start:stop])
+            table.records.put(slots, rows.records[start:stop])
         if table.bulk is not None and rows.bulk is not None:
-            table.bulk[slots[start:stop]] = rows.bulk[start:stop]
+            table.bulk[slots] = rows.bulk[start:stop]
 
     def _snapshot(self) -> Rows:
         table = self._table
-        records = np.frombuffer(table.records.tobytes(), table.schema.dtype)  # over bytes, so read-only
+        records = np.frombuffer(bytes(self._bytes), table.schema.dtype)  # over bytes, so read-only
         return Rows(table.schema, records, None if table.bulk is None else table.bulk.copy())
 
 

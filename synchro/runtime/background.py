@@ -23,7 +23,7 @@ class Background(threading.Thread):
     def __init__(self, worker: "Worker") -> None:
         super().__init__(name="synchro", daemon=True)
         self._worker = worker
-        self._sleeper = Sleeper([worker.meeting.back])
+        self._sleeper = Sleeper([worker.meeting.back.fd])
         self._alert = self._must_nudge = self._stopping = self._warned = self._front = False
 
     def listen_at_front_door(self) -> None:
@@ -58,7 +58,7 @@ class Background(threading.Thread):
         worker = self._worker
         worker.meeting.back.drain()
         if self._front:
-            self._sleeper.listen(worker.link.bell)
+            self._sleeper.listen(worker.link.descriptors)
         with LOCK:
             must_nudge, self._must_nudge = self._must_nudge, False
             self._alert = True

@@ -1,6 +1,6 @@
 """The doorbell: a datagram that says "look at your messages", since MPI can neither sleep nor interrupt.
 
-A ring carries nothing, and may be early, lost, doubled or forged.
+A ring only says whether a new frame is behind it, and may be early, lost, doubled or forged.
 """
 
 import contextlib
@@ -15,6 +15,9 @@ import time
 from collections.abc import Sequence
 
 LOOPBACK = "127.0.0.1"
+FRAME, REMINDER = b".", b"?"
+SHORTEST_POLL = 0.0005
+"""`poll` rounds up to whole milliseconds, so a shorter sleep is a plain one, which nothing ends early."""
 _F_SETOWN_EX, _F_OWNER_TID = 15, 0
 
 Address = tuple[str, int]
@@ -32,57 +35,63 @@ class Bell:
         self.fd = self._socket.fileno()
         self._read = io.FileIO(self.fd, closefd=False).read  # gives None when empty, where a socket raises
 
-    def interrupt_with(self, number: int) -> bool:
-        """Has the kernel send this thread that signal at every ring. False where it cannot."""
-        try:
-            fcntl.fcntl(self.fd, fcntl.F_SETSIG, number)
-            fcntl.fcntl(self.fd, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
-            fcntl.fcntl(self.fd, fcntl.F_SETFL, fcntl.fcntl(self.fd, fcntl.F_GETFL) | os.O_ASYNC)
-        except (AttributeError, OSError):
-            return False
-        return True
-
-    def ring(self, address: Address | None) -> None:
+    def ring(self, address: Address | None, sound: bytes = FRAME) -> None:
         try:  # noqa: SIM105 (a context manager would cost a tenth of the ring)
-            self._socket.sendto(b".", address or ("", 0))
+            self._socket.sendto(sound, address or ("", 0))
         except OSError:
             pass
 
-    def drain(self) -> int:
-        """How often it has rung. The count stops short of a flood, which thus cannot hold a rank here."""
-        rings = 0
-        while rings < 4096 and self._read(1) is not None:
-            rings += 1
+    def drain(self) -> bytes:
+        """The rings so far. It stops short of a flood, which thus cannot hold a rank here."""
+        rings = b""
+        while (sound := self._read(1)) is not None and len(rings) < 4096:
+            rings += sound or REMINDER
         return rings
 
     def close(self) -> None:
         self._socket.close()
 
 
-class Sleeper:
-    """Sleeps until one of some bells rings, `wake` is called, or the time is up."""
+def interrupt_with(number: int, descriptors: Sequence[int]) -> bool:
+    """Has the kernel send this thread that signal whenever one has more to read. False where it cannot."""
+    try:
+        for descriptor in descriptors:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, number)
+            fcntl.fcntl(descriptor, _F_SETOWN_EX, struct.pack("ii", _F_OWNER_TID, threading.get_native_id()))
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
+    except (AttributeError, OSError):
+        return False
+    return True
 
-    def __init__(self, bells: Sequence[Bell]) -> None:
+
+def stop_interrupting(descriptors: Sequence[int]) -> None:
+    for descriptor in descriptors:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) & ~os.O_ASYNC)
+
+
+class Sleeper:
+    """Sleeps until one of some descriptors is readable, `wake` is called, or the time is up."""
+
+    def __init__(self, descriptors: Sequence[int]) -> None:
         self._wakeups, self._waker = socket.socketpair()
         self._waker.setblocking(False)
+        self._woken = (self._wakeups.fileno(), select.POLLIN)
         self._poll = select.poll()
-        self._poll.register(self._wakeups, select.POLLIN)
-        for bell in bells:
-            self.listen(bell)
+        self.listen([self._wakeups.fileno(), *descriptors])
 
-    def listen(self, bell: Bell) -> None:
-        self._poll.register(bell.fd, select.POLLIN)
+    def listen(self, descriptors: Sequence[int]) -> None:
+        for descriptor in descriptors:
+            self._poll.register(descriptor, select.POLLIN)
 
-    def sleep(self, seconds: float) -> None:
-        if seconds < 0.0005:  # poll counts whole milliseconds
-            time.sleep(max(seconds, 0))
-            return
-        for fd, _ in self._poll.poll(seconds * 1000):
-            if fd == self._wakeups.fileno():
-                self._wakeups.recv(4096)
-
-    def rung(self) -> bool:
-        return any(fd != self._wakeups.fileno() for fd, _ in self._poll.poll(0))
+    def sleep(self, seconds: float) -> list[tuple[int, int]]:
+        """Gives the readable descriptors, as `poll` does."""
+        if 0 < seconds < SHORTEST_POLL:
+            time.sleep(seconds)
+        ready = self._poll.poll(seconds * 1000 if seconds >= SHORTEST_POLL else 0)
+        if self._woken in ready:
+            ready.remove(self._woken)
+            self._wakeups.recv(4096)
+        return ready
 
     def wake(self) -> None:
         with contextlib.suppress(OSError):  # full, so it will wake anyway; or closed

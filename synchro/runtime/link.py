@@ -1,23 +1,28 @@
-"""Messages between ranks: each frame is followed by a ring, and a credit window bounds what is under way.
+"""Messages between ranks, over a stream where there is one, and else over MPI with a ring after each frame.
 
-The window counts frames as well as bytes. MPI libraries give a sender a few dozen shared buffers, and
-frames that a stuck rank does not read would otherwise use them up, and cut the sender off from everyone.
+A credit window bounds what is under way. Over MPI it allows few frames, however small: MPI libraries give a
+sender a few dozen shared buffers, and frames that a stuck rank does not read would use them up, and cut the
+sender off from everyone.
 """
 
+import contextlib
+import select
 import struct
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any
 
 import msgpack
 
-from synchro.runtime.doorbell import Address, Bell, backoff
-from synchro.runtime.wire import Wire
+from synchro.runtime.doorbell import FRAME, REMINDER, Address, Bell, backoff
+from synchro.runtime.stream import Stream
+from synchro.runtime.wire import Frame, Wire
 
-WINDOW = 16
-"""The units that may be under way to one peer. A frame costs one, and one more for each UNIT of its bytes."""
-UNIT = 32 << 10
+WINDOW = 512 << 10
+"""The bytes that may be under way to one peer. Each frame counts for more than its length:"""
+MPI_SURCHARGE = WINDOW // 16
+STREAM_SURCHARGE = WINDOW // 512
 MAX_FRAME = 16 << 20  # for merged messages; one message alone may be larger
 
 SLOW_TICK = 0.1
@@ -27,79 +32,87 @@ _HEADER = struct.Struct(">qBI")  # the credit, then msgpack's head of an array
 Message = tuple[Any, ...]
 Doors = tuple[Address | None, Address | None]
 """Where to ring a rank: its main thread, and its background thread."""
+Ready = Sequence[tuple[int, int]]
+"""What `poll` gives."""
 
 
 class _Peer:
-    __slots__ = ("allowed", "backlog", "doors", "granted", "queue", "rank", "received", "sent", "told")
+    __slots__ = ("backlog", "doors", "granted", "queue", "rank", "received", "room", "sent", "stream", "told", "toll")
 
-    def __init__(self, rank: int, doors: Doors) -> None:
+    def __init__(self, rank: int, doors: Doors, stream: Stream | None) -> None:
         self.rank = rank
         self.doors = doors
+        self.stream = stream
+        self.toll = STREAM_SURCHARGE if stream else MPI_SURCHARGE
         self.queue: deque[bytes] = deque()
         self.backlog = 0
         self.sent = self.received = self.granted = self.told = 0
-        self.allowed = WINDOW
+        self.room = WINDOW
 
 
 class Link:
     """One rank's end. It is not thread-safe, and never blocks."""
 
-    def __init__(self, wire: Wire, bell: Bell, doors: Callable[[int], Doors], remote: bool) -> None:
-        self.bell = bell
+    def __init__(
+        self, wire: Wire | None, bell: Bell, streams: dict[int, Stream], doors: Callable[[int], Doors]
+    ) -> None:
+        self.descriptors = [bell.fd, *(stream.fd for stream in streams.values())]
+        """One of these becomes readable when there is something to receive."""
+        self.unsettled = False
+        """Whether something is under way for which none of them will."""
         self._wire = wire
+        self._bell = bell
         self._doors = doors
-        self._remote = remote
-        self._peers: dict[int, _Peer] = {}
-        self._ungranted: set[_Peer] = set()
+        self._peers = {rank: _Peer(rank, doors(rank), stream) for rank, stream in streams.items()}
+        self._streams = {stream.fd: (rank, stream) for rank, stream in streams.items()}
+        self._poll = select.poll()
+        for descriptor in self.descriptors:
+            self._poll.register(descriptor, select.POLLIN)
+        self._packer = msgpack.Packer(unicode_errors="surrogatepass")
+        self._ungranted: list[_Peer] = []
+        self._clogged: set[Stream] = set()
         self._closing = False
-        self._surplus = 0  # rings less frames: above 0 a frame may be late, below 0 a ring was
-        self._uneven_since = self._moved = self._deaf_until = 0.0
+        self._surplus = 0  # rings less frames: above 0 a frame is late, below 0 a ring is
+        self._uneven_since = self._moved = self._deaf_until = self._probe_due = 0.0
 
     def send(self, rank: int, message: Message, window: bool = True) -> int:
         """Sends or queues a message, and returns the bytes that wait for credit from that rank."""
         peer = self._peers.get(rank) or self._meet(rank)
-        packed = msgpack.packb(message, unicode_errors="surrogatepass")
-        if not peer.queue and (peer.sent < peer.allowed or not window):
+        packed = self._packer.pack(message)
+        if not peer.queue and (peer.room > 0 or not window):
             self._transmit(peer, 1, packed)
         else:
             peer.queue.append(packed)
             peer.backlog += len(packed)
-        return peer.backlog
+        if len(packed) > MAX_FRAME:  # a packer never gives memory back
+            self._packer = msgpack.Packer(unicode_errors="surrogatepass")
+        return self.backlog(rank) if self._clogged else peer.backlog
 
     def backlog(self, rank: int) -> int:
-        return self._peers[rank].backlog
+        """The bytes that leave only if this rank looks at its link again."""
+        peer = self._peers[rank]
+        return peer.backlog + (peer.stream.unsent if peer.stream else 0)
 
     def crowded(self, rank: int) -> bool:
         """Whether the window to that rank is about to close."""
-        return self._peers[rank].allowed - self._peers[rank].sent < WINDOW // 4
+        return self._peers[rank].room < WINDOW // 4
 
-    def receive(self) -> list[tuple[int, Message]]:
+    def receive(self, ready: Ready | None = None) -> list[tuple[int, Message]]:
         """The messages that have arrived, with their senders. They use up credit until `grant`."""
-        rings = self.bell.drain()
-        wire = self._wire
-        frames, begun = wire.receive(2)
-        if not begun or begun < rings:
-            more, later = wire.receive(4)
-            frames += more
-            begun += later
-        if wire.busy:
-            frames, later = self._advance(frames, bool(rings))
-            begun += later
-        if rings != begun or self._surplus:
-            self._account(rings - begun)
-        messages = []
-        for source, frame in frames:
-            peer = self._peers.get(source) or self._meet(source)
-            credit, _, count = _HEADER.unpack_from(frame)
-            peer.allowed = credit + WINDOW
-            if peer.queue:
-                self._release(peer)
-            if count:
-                peer.received += 1 + len(frame) // UNIT
-                self._ungranted.add(peer)
-                body = memoryview(frame)[8:]
-                for message in msgpack.unpackb(body, use_list=False, unicode_errors="surrogatepass"):
-                    messages.append((source, message))
+        messages: list[tuple[int, Message]] = []
+        rung = b""
+        for descriptor, _ in self._poll.poll(0) if ready is None else ready:
+            if descriptor in self._streams:
+                source, stream = self._streams[descriptor]
+                if (frames := stream.receive()) is None:
+                    with contextlib.suppress(KeyError):
+                        self._poll.unregister(descriptor)
+                for frame in frames or ():
+                    self._unpack(source, frame, messages)
+            elif descriptor == self._bell.fd:
+                rung = self._bell.drain()
+        if rung or self.unsettled or self._surplus or monotonic() >= self._probe_due:
+            self._look_further(rung, messages)
         return messages
 
     def grant(self) -> None:
@@ -113,15 +126,10 @@ class Link:
     def remind(self, rank: int) -> None:
         """Rings both doors, for a rank whose main thread may be unable to listen."""
         for door in (self._peers.get(rank) or self._meet(rank)).doors:
-            self.bell.ring(door)
-
-    @property
-    def unsettled(self) -> bool:
-        """Whether something is under way for which no ring will come."""
-        return self._surplus > 0 or self._wire.busy
+            self._bell.ring(door, REMINDER)
 
     def patience(self) -> float:
-        """How long to sleep before `receive`, if no ring comes."""
+        """How long to sleep before `receive`, if no descriptor becomes readable."""
         now = monotonic()
         tick = DEAF_TICK if now < self._deaf_until else SLOW_TICK
         return min(tick, backoff(now - self._moved)) if self.unsettled else tick
@@ -130,24 +138,36 @@ class Link:
         """Sends all that is queued, and nothing after it."""
         self._closing = True
         for peer in self._peers.values():
-            peer.allowed = 2**62
+            peer.room = 2**62
             self._release(peer)
 
+    @property
+    def busy(self) -> bool:
+        """Whether a transfer is unfinished."""
+        return bool(self._clogged or (self._wire and self._wire.busy))
+
     def _meet(self, rank: int) -> _Peer:
-        self._peers[rank] = peer = _Peer(rank, self._doors(rank))
+        self._peers[rank] = peer = _Peer(rank, self._doors(rank), None)
         return peer
 
     def _transmit(self, peer: _Peer, count: int, packed: bytes) -> None:
         frame = _HEADER.pack(peer.granted, 0xDD, count) + packed
-        self._wire.send(peer.rank, frame)
-        self.bell.ring(peer.doors[0])
+        if stream := peer.stream:
+            stream.send(frame)
+            if stream.unsent:
+                self._clogged.add(stream)
+        elif self._wire:
+            self._wire.send(peer.rank, frame)
+            self._bell.ring(peer.doors[0])
         peer.told = peer.granted
         if count:
-            peer.sent += 1 + len(frame) // UNIT
-        self._moved = monotonic()
+            peer.sent += len(frame) + peer.toll
+            peer.room -= len(frame) + peer.toll
+        if self._clogged or not stream:
+            self._moved, self.unsettled = monotonic(), self.unsettled or self.busy
 
     def _release(self, peer: _Peer) -> None:
-        while peer.queue and peer.sent < peer.allowed:
+        while peer.queue and peer.room > 0:
             parts, size = [], 0
             while peer.queue and size < MAX_FRAME:
                 parts.append(peer.queue.popleft())
@@ -155,28 +175,52 @@ class Link:
             peer.backlog -= size
             self._transmit(peer, len(parts), b"".join(parts))
 
-    def _advance(self, frames: list[Any], rung: bool) -> tuple[list[Any], int]:
+    def _unpack(self, source: int, frame: bytes | bytearray, messages: list[tuple[int, Message]]) -> None:
+        peer = self._peers.get(source) or self._meet(source)
+        credit, _, count = _HEADER.unpack_from(frame)
+        peer.room = credit + WINDOW - peer.sent
+        if peer.queue:
+            self._release(peer)
+        if count:
+            peer.received += len(frame) + peer.toll
+            self._ungranted.append(peer)
+            for message in msgpack.unpackb(memoryview(frame)[8:], use_list=False, unicode_errors="surrogatepass"):
+                messages.append((source, message))
+
+    def _look_further(self, rung: bytes, messages: list[tuple[int, Message]]) -> None:
+        """At MPI, and at transfers that are unfinished."""
+        now = monotonic()
+        self._probe_due = now + (DEAF_TICK if now < self._deaf_until else SLOW_TICK) / 2
+        if any([stream.flush() for stream in self._clogged]) or rung:  # noqa: C419 (every one is flushed)
+            self._moved = now
+        self._clogged = {stream for stream in self._clogged if stream.unsent}
+        if wire := self._wire:
+            rings = rung.count(FRAME)
+            frames, begun = wire.receive(self._surplus + rings)
+            if wire.busy:
+                begun += self._advance(wire, frames, bool(rung))
+            if rings != begun or self._surplus:
+                self._account(rings - begun, now)
+            for source, frame in frames:
+                self._unpack(source, frame, messages)
+        self.unsettled = self._surplus > 0 or self.busy
+
+    def _advance(self, wire: Wire, frames: list[Frame], rung: bool) -> int:
         """A long frame moves only while both ends call MPI, so they ring each other until it is through."""
-        if rung:
-            self._moved = monotonic()
-        peers = self._wire.advance(0.00002)
-        if self._wire.busy:
+        peers = wire.advance(0.00002)
+        if wire.busy:
             for rank in peers:
                 self.remind(rank)
-            self._wire.advance(0.0003 if rung else 0)
-        more, begun = self._wire.receive(1)
-        return frames + more, begun
+            wire.advance(0.0003 if rung else 0)
+        more, begun = wire.receive(0)
+        frames += more
+        return begun
 
-    def _account(self, surplus: int) -> None:
-        now = monotonic()
+    def _account(self, surplus: int, now: float) -> None:
         if self._surplus * (self._surplus + surplus) <= 0:
             self._uneven_since = now
-        if surplus > 0:
-            self._moved = now
         self._surplus += surplus
         if now - self._uneven_since > 0.05:
             if self._surplus < 0:
                 self._deaf_until = now + 10
             self._surplus = 0
-        elif self._surplus > 0 and not self._remote:
-            self._surplus = 0  # on one host no ring overtakes its frame

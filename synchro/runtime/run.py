@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from synchro.core import codec
 from synchro.core.errors import Cancelled, SynchroError, listed, suggest
-from synchro.runtime import failure, interrupts, messages
+from synchro.runtime import board, failure, interrupts, messages
 from synchro.runtime.delivery import LOCK, Wait
 from synchro.runtime.guard import guarded
 from synchro.runtime.hosts import now
@@ -35,6 +35,7 @@ class Run:
         self.reporter = reporter
         self.number = worker.opened
         worker.opened += 1
+        self.slot = board.unshared() if self.number else worker.meeting.slots.get(self.rank, board.unshared())
         self.inbox = Inbox(listeners, self.rank, self._acknowledge)
         self.cancelled: Cancelled | None = None
         self.statistics: dict[str, Any] | None = None
@@ -115,9 +116,10 @@ class Run:
             self.inbox.put(Letter(name, encoded, sequence, number, source != self._synchronizer))
             self.reporter.prompt()
         elif kind == messages.ASK:
+            # First the time, since another thread may report at any moment; less one, since it may read the same.
+            time = now() - 1
             self.reporter.flush()
-            # Less one, since the next report may read the same time from the clock.
-            self.worker.send(source, (messages.CONFIRMED, self.number, now() - 1, message[2]))
+            self.worker.send(source, (messages.CONFIRMED, self.number, time, message[2]))
         elif kind == messages.QUIET:
             self.reporter.keep_quiet(*message[2:])
         elif kind == messages.SILENT:
@@ -157,7 +159,11 @@ class Run:
         message = (messages.SIGNAL, self.number, name, codec.encode(data), 0, 0)
         with LOCK:
             self._sent[name] += len(ranks)
-            behind = [rank for rank in ranks if self.worker.send(rank, message)]
+            behind = [rank for rank in ranks if rank != self.rank and self.worker.send(rank, message)]
+            if self.rank in ranks:
+                self.take(self.rank, message)
+                self.worker.wake()
+                self.worker.retry()
         for rank in behind:
             self._drain(rank, MAX_SEND_BACKLOG)
 

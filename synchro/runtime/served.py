@@ -22,31 +22,27 @@ from synchro.core.events import (
 )
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.writer import Recorder
-from synchro.runtime import failure, messages
+from synchro.runtime import board, failure, messages
 from synchro.runtime.hosts import now
 from synchro.runtime.link import Message
 from synchro.runtime.plan import Plan, load
 from synchro.runtime.shelf import Shelf
+from synchro.runtime.world import Meeting
 
 WAVE = 5 * SECOND
 """An OS signal that reaches several ranks within this time is one signal."""
 
 
 class Served:
-    def __init__(
-        self,
-        number: int,
-        plan: Plan,
-        clocks: Sequence[int],
-        send: Callable[[int, Message], None],
-        remind: Callable[[int], None],
-    ) -> None:
+    def __init__(self, number: int, plan: Plan, meeting: Meeting, send: Callable[[int, Message], None]) -> None:
+        clocks = meeting.clocks
         self.plan = plan
         self.events: list[Event] = []
         self.left = 0
         self._number = number
         self._send = send
-        self._remind = remind
+        self._remind = meeting.server_link.remind
+        self._batches = [0] * len(clocks)
         self._size = len(clocks)
         self._started = False
         self._sequence = 0
@@ -67,11 +63,13 @@ class Served:
             shelve=Shelf(),
             precise=bool(folder),
         )
+        self._slots = list(meeting.slots.items()) if self.core.wants_confirmations and not number else []
         self.recorder = Recorder(folder, plan.name, self.core, clocks, predicates) if folder else None
 
     def take(self, source: int, message: Message, arrived: int) -> None:
         kind = message[0]
         if kind == messages.ROWS:
+            self._batches[source] += 1
             self.events.append(Batch(source, *message[2:]))
         elif kind == messages.CONFIRMED:
             self.events.append(Confirmed(source, message[2], message[3], arrived))
@@ -87,6 +85,9 @@ class Served:
 
     def advance(self, time: int) -> None:
         events, self.events = self.events, []
+        for rank, slot in self._slots if self._started else ():
+            if slot[0] == self._batches[rank]:
+                events.append(Confirmed(rank, time - board.MARGIN))
         if self.recorder:
             self.recorder.events(time, events)
         self.core.handle(*events, now=time)

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 from synchro.core.errors import SynchroError, listed
 from synchro.core.events import NEVER, SECOND
 from synchro.runtime import failure, interrupts, messages
-from synchro.runtime.doorbell import Sleeper
+from synchro.runtime.doorbell import SHORTEST_POLL, Sleeper
 from synchro.runtime.hosts import now
-from synchro.runtime.link import Message
+from synchro.runtime.link import Message, Ready
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.served import Served
 from synchro.runtime.world import Meeting
@@ -33,7 +33,7 @@ class Server:
         self._runs: dict[int, Served] = {}
         self._handlers: dict[int, ExitStack] = {}
         self._arrived: deque[tuple[int, Message, int]] = deque()
-        self._sleeper = Sleeper([self._link.bell])
+        self._sleeper = Sleeper(self._link.descriptors)
         self._os_signals: deque[tuple[int, int]] = deque()
         self._ctrl_cs = 0
         self._unaware: set[int] = set()
@@ -48,8 +48,9 @@ class Server:
             stack.callback(self._close)
             self._catch(stack, 0, {signal.SIGINT: ""} | self._plans[0].os_signals)
             try:
+                ready = None
                 while not self._stopping:
-                    self._turn()
+                    ready = self._turn(ready)
             except BaseException as error:
                 fail(error)
         if self._exits:
@@ -66,8 +67,8 @@ class Server:
             stack.close()
         self._close_recordings()
 
-    def _turn(self) -> None:
-        self._receive()
+    def _turn(self, ready: Ready | None) -> Ready | None:
+        self._receive(ready)
         while self._arrived:
             self._route(*self._arrived.popleft())
         while self._os_signals and 0 in self._runs:
@@ -85,14 +86,16 @@ class Server:
             self._link.grant()
         if time >= self._doom:
             self._give_up()
-        if not self._arrived and not self._stopping:
-            for run in self._runs.values():
-                if run.recorder:
-                    run.recorder.flush()
-            self._sleeper.sleep(min(self._link.patience(), (deadline - now()) / SECOND))
+        if self._arrived or self._stopping:
+            return None
+        for run in self._runs.values():
+            if run.recorder:
+                run.recorder.flush()
+        left = (deadline - now()) / SECOND
+        return self._sleeper.sleep(min(self._link.patience(), max(left, SHORTEST_POLL)) if left > 0 else 0)
 
-    def _receive(self) -> None:
-        if arrived := self._link.receive():
+    def _receive(self, ready: Ready | None = None) -> None:
+        if arrived := self._link.receive(ready):
             time = now()
             for source, message in arrived:
                 if message[0] == messages.FAILED:
@@ -129,7 +132,7 @@ class Server:
         if len(layouts) < self._meeting.workers:
             return
         plan = self._plans[number]
-        run = self._runs[number] = Served(number, plan, self._meeting.clocks, self._send, self._link.remind)
+        run = self._runs[number] = Served(number, plan, self._meeting, self._send)
         for rank, theirs in self._layouts.pop(number).items():
             if theirs != (ours := layout(run.core.schema)):
                 raise SynchroError(f"all ranks must have the same fields, but rank {rank} has {theirs}, not {ours}")

@@ -1,31 +1,16 @@
-"""Moves frames of bytes between ranks, in order and without ever blocking."""
+"""Moves frames of bytes between ranks over MPI, in order and without ever blocking."""
 
 import time
 from collections import deque
-from typing import Protocol
 
 from mpi4py import MPI
 
 _ANY, _BYTE = MPI.ANY_SOURCE, MPI.BYTE
 
-Frame = tuple[int, bytes | bytearray]
+Frame = tuple[int, bytearray]
 
 
-class Wire(Protocol):
-    def send(self, peer: int, frame: bytes) -> None: ...
-
-    def receive(self, tries: int) -> tuple[list[Frame], int]:
-        """Whole frames with their senders, and how many frames have begun to arrive."""
-
-    def advance(self, seconds: float) -> set[int]:
-        """Works on unfinished transfers for about that long. Gives the peers that should look at theirs."""
-
-    @property
-    def busy(self) -> bool:
-        """Whether a transfer is unfinished."""
-
-
-class MpiWire:
+class Wire:
     """Probes for a frame, and receives it from that sender alone.
 
     A receive that is always posted for any sender would be a little quicker, but MPICH can leave one
@@ -49,12 +34,17 @@ class MpiWire:
         if not (request := self._comm.Isend([frame, _BYTE], peer)).Test():
             self._sends.append((request, peer))
 
-    def receive(self, tries: int) -> tuple[list[Frame], int]:
+    def receive(self, expected: int) -> tuple[list[Frame], int]:
+        """Whole frames with their senders, and how many have begun to arrive. `expected` were rung for."""
         comm, status, before = self._comm, self._status, self.received
         frames: list[Frame] = []
-        while tries:  # a probe that finds nothing may only have made progress
+        misses = 0
+        # A probe that finds nothing may only have made progress, so it takes several to give up on a frame.
+        while not expected or self.received - before != expected:
             if not comm.Iprobe(_ANY, 0, status):
-                tries -= 1
+                misses += 1
+                if misses >= (16 if self.received - before < expected else 2):
+                    break
                 continue
             self.received += 1
             source, frame = status.source, bytearray(status.count)
@@ -71,6 +61,7 @@ class MpiWire:
         return frames, self.received - before
 
     def advance(self, seconds: float) -> set[int]:
+        """Works on unfinished transfers for about that long. Gives the peers that should look at theirs."""
         peers = {peer for _, peer in self._sends}
         end = time.monotonic() + seconds
         while True:
@@ -78,24 +69,3 @@ class MpiWire:
             unfinished = {source for source, queue in self._partial.items() if not queue[0][0].Test()}
             if not (self._sends or unfinished) or time.monotonic() >= end:
                 return peers | unfinished
-
-
-class LocalWire:
-    """For one worker with the synchronizer in the same process. It needs no thread support from MPI."""
-
-    busy = False
-
-    def __init__(self, rank: int, boxes: list[deque[Frame]]) -> None:
-        self._rank = rank
-        self._boxes = boxes
-
-    def send(self, peer: int, frame: bytes) -> None:
-        self._boxes[peer].append((self._rank, frame))
-
-    def receive(self, tries: int) -> tuple[list[Frame], int]:
-        box = self._boxes[self._rank]
-        frames = [box.popleft() for _ in range(len(box))]
-        return frames, len(frames)
-
-    def advance(self, seconds: float) -> set[int]:
-        return set()

@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from synchro.runtime import failure, frames, interrupts, messages
 from synchro.runtime.background import Background
 from synchro.runtime.delivery import LOCK, Delivery
-from synchro.runtime.doorbell import Sleeper, backoff
-from synchro.runtime.link import Message
+from synchro.runtime.doorbell import Sleeper, backoff, interrupt_with, stop_interrupting
+from synchro.runtime.link import Message, Ready
 from synchro.runtime.world import Meeting
 
 if TYPE_CHECKING:
     from synchro.runtime.run import Run
 
+BRIEF = 0.0003
+"""Longer than the shortest sleep takes. Else two ranks that wait for each other would take turns to sleep."""
 REPEATS = 64
 """How many of the interpreter's next checks are tried for a safe place, before a pause."""
 
@@ -50,7 +52,7 @@ class Worker:
         self._main = threading.get_ident()
         self._notes: deque[Message] = deque()
         self._ctrl_c_here = self._ctrl_c_there = self._ctrl_c_seen = 0
-        self._sleeper = Sleeper([self.link.bell])
+        self._sleeper = Sleeper(self.link.descriptors)
         self.background = Background(self)
 
     def listen(self, stack: ExitStack) -> None:
@@ -60,7 +62,8 @@ class Worker:
         stack.enter_context(interrupts.handling(self._number, self._on_ring))
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             stack.enter_context(interrupts.handling(signal.SIGINT, self._on_ctrl_c))
-        if not self.link.bell.interrupt_with(self._number):
+        stack.callback(stop_interrupting, self.link.descriptors)  # before the earlier handler is back
+        if not interrupt_with(self._number, self.link.descriptors):
             self.background.listen_at_front_door()
         self.background.start()
         stack.callback(self.background.stop)
@@ -78,9 +81,9 @@ class Worker:
         with LOCK:
             return self.send(self.meeting.workers, message)
 
-    def pump(self) -> None:
+    def pump(self, ready: Ready | None = None) -> None:
         """Takes in what has arrived, in any thread. Call with the lock held."""
-        for source, message in self.link.receive():
+        for source, message in self.link.receive(ready):
             if message[0] == messages.INTERRUPT:
                 self._ctrl_c_there += 1
                 self._check_ctrl_c()
@@ -194,9 +197,10 @@ class Worker:
             with LOCK:
                 for run in self.runs.values():
                     run.reporter.flush()
+            ready = None
             while True:
                 with LOCK:
-                    self.pump()
+                    self.pump(ready)
                     patience = self.link.patience()
                 if deliver:
                     self._raise_error()
@@ -208,22 +212,23 @@ class Worker:
                     return False
                 if timeout is not None:
                     patience = min(patience, timeout - waited)
-                self._sleeper.sleep(patience if rings else min(patience, backoff(waited)))
+                ready = self._sleeper.sleep(patience if rings else min(patience, backoff(waited)))
         finally:
             self._busy, self._sleeping = was
             with LOCK:
                 # A ring that came meanwhile was not acted on, and will not raise its signal again.
-                missed = self.error or self.delivery.due() or self._sleeper.rung()
+                missed = self.error or self.delivery.due() or self._sleeper.sleep(0)
             if missed:
                 self.retry()
 
     def await_request(self, test: Callable[[], bool], deliver: bool = True) -> None:
         """Waits for an MPI request, which rings no bell. Most are a few microseconds from done."""
-        for _ in range(20):
-            if test():
+        end = monotonic() + BRIEF
+        while not test():
+            if monotonic() > end:
+                self.sleep_until(test, rings=False, deliver=deliver)
                 return
             os.sched_yield()
-        self.sleep_until(test, rings=False, deliver=deliver)
 
     def fail(self, error: BaseException) -> NoReturn:
         """Ends the job. The synchronizer prints the first failure that it hears of, so there is one."""

@@ -2,9 +2,11 @@
 
 import atexit
 import os
+import socket
+import sys
 import time
-from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,13 +15,14 @@ from mpi4py import MPI
 
 from synchro.core import codec
 from synchro.core.errors import SynchroError, listed
-from synchro.runtime import failure, hosts
+from synchro.runtime import board, failure, hosts, stream
 from synchro.runtime.doorbell import LOOPBACK, Bell, backoff
 from synchro.runtime.link import Doors, Link
-from synchro.runtime.wire import Frame, LocalWire, MpiWire
+from synchro.runtime.wire import Wire
 
 Value = TypeVar("Value")
 
+MAX_STREAMS = 256
 _CARD = 512
 _LAUNCHERS = {
     "SYNCHRO_WORLD_SIZE": "PMI_RANK",
@@ -122,26 +125,47 @@ class Meeting:
         self.clocks = [numbers.setdefault(place.clock, len(numbers)) for place in places[: self.workers]]
         control, self.comm, self.private, self.spare = _communicators()
         remote = len({place.network for place in places}) > 1
-        self.bells = [Bell("" if remote else LOOPBACK) for _ in range(3 if self.alone else 2)]
-        front, self.back = self.bells[:2]
-        card = (hosts.interfaces() if remote else [], front.port, self.back.port)
-        self._cards = exchange(control, card)
+        self._bells = [Bell("" if remote else LOOPBACK) for _ in range(3 if self.alone else 2)]
+        front, self.back = self._bells[:2]
         self._near = [place.network == places[self.rank].network for place in places]
-        self._wire = None
+        direct = [rank for rank in range(self.workers) if places[rank].network == places[-1].network]
+        direct = direct[:MAX_STREAMS] if all(card[2] for card in cards) else []
+        listener = stream.Listener() if direct and self.rank == self.workers else None
+        card = (hosts.interfaces() if remote else [], front.port, self.back.port, listener and listener.invitation)
+        self._cards = exchange(control, card)
+        self._closing = ExitStack()
+        self.slots: dict[int, memoryview] = {}
+        """The places on the board, by rank."""
         if self.alone:
-            self._cards.append(([], self.bells[2].port, 0))
-            self._near.append(True)
-            boxes: list[deque[Frame]] = [deque(), deque()]
-            self.link = Link(LocalWire(0, boxes), front, self._doors, False)
-            self.server_link = Link(LocalWire(1, boxes), self.bells[2], self._doors, False)
-        else:
-            self._wire = MpiWire(control)
-            self.link = self.server_link = Link(self._wire, front, self._doors, remote)
+            self.slots[0] = board.unshared()
+            self._link_within(front)
+            return
+        streams = listener.accept(direct) if listener else {}
+        if self.rank in direct:
+            streams[self.workers] = stream.connect(self._cards[-1][3], self.rank)
+        sharing = [rank for rank in direct if not self.clocks[rank]]
+        if 0 < len(sharing) <= board.MAX_WORKERS and (listener or self.rank in sharing):
+            descriptor = board.create() if listener else streams[self.workers].share()
+            for rank in sharing if listener else ():
+                streams[rank].share(descriptor)
+            self.slots = dict(zip(sharing, board.slots(descriptor, self._closing), strict=False))
+            os.close(descriptor)
+        self._streams, self._wire = list(streams.values()), Wire(control)
+        self.link = self.server_link = Link(self._wire, front, streams, self._doors)
+
+    def _link_within(self, front: Bell) -> None:
+        """Between two threads. It needs no thread support from MPI."""
+        self._cards.append(([], self._bells[2].port, 0, None))
+        self._near.append(True)
+        self._streams = [stream.Stream(end) for end in socket.socketpair()]
+        self.link = Link(None, front, {1: self._streams[0]}, self._doors)
+        self.server_link = Link(None, self._bells[2], {0: self._streams[1]}, self._doors)
 
     def _roll_call(self) -> list[Any]:
         waiting_for = f"rank {self.rank} has waited a minute for the others to call run()"
+        streams = sys.platform == "linux" and os.environ.get("SYNCHRO_LINK") != "mpi"
         first_or_last = self.rank in (0, self.workers)
-        cards = exchange(MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed()), waiting_for * first_or_last)
+        cards = exchange(MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed(), streams), waiting_for * first_or_last)
         if gone := [rank for rank, card in enumerate(cards) if card is None]:
             error = SynchroError(f"{listed(gone)} exited, but every rank must call run()")
             turn = sum(card is not None for card in cards[: self.rank])
@@ -149,21 +173,25 @@ class Meeting:
         return cards
 
     def _doors(self, rank: int) -> Doors:
-        addresses, front, back = self._cards[rank]
+        addresses, front, back, _ = self._cards[rank]
         host = LOOPBACK if self._near[rank] else hosts.route(self._cards[self.rank][0], addresses)
         return ((host, front), (host, back)) if host else (None, None)
 
     def part(self) -> None:
         """Collective. Receives every frame that was sent, so that no request outlives the run."""
-        if (wire := self._wire) is not None:
+        if not self.alone:
+            wire = self._wire
             self.link.close()
             totals = np.array(wire.sent, np.int64)
             request = _communicators()[0].Iallreduce(MPI.IN_PLACE, totals)
 
             def drained() -> bool:
                 self.link.receive()
-                return request.Test() and wire.received == totals[self.rank] and not wire.busy
+                return request.Test() and wire.received == totals[self.rank] and not self.link.busy
 
             sleep_until(drained)
-        for bell in self.bells:
+        self._closing.close()
+        for bell in self._bells:
             bell.close()
+        for each in self._streams:
+            each.close()

@@ -11,9 +11,8 @@ from synchro.search.explorer import Explorer
 from synchro.search.frontier import Entry
 from synchro.search.goal import exact
 from synchro.search.identity import Identity
-from synchro.storage import EncodeError, Format, StorageError, frame
+from synchro.storage import SEARCH_CHECKPOINT, EncodeError, StorageError, frame
 
-FILE = Format("checkpoint", version=1)
 _HEADER, _NODES, _END = range(3)
 _CHUNK = 256
 
@@ -46,7 +45,7 @@ class Checkpoint:
         solution = [found[0], pickle.loads(found[1])] if found[1] else None
         header = {"identity": self._marks, "solution": solution, "floor": exact(floor), "nodes": nodes}
         with partial.open("wb") as file:
-            file.write(FILE.title)
+            file.write(SEARCH_CHECKPOINT.title)
             file.writelines(_framed([_HEADER, header]))
             for chunk in self._everyones_chunks():
                 file.writelines(chunk)
@@ -75,7 +74,7 @@ class Checkpoint:
     def load(self) -> int | None:
         """Collective. Fills the ranks from the file. Gives the nodes visited so far; None with no file."""
         comm, explorer = self._comm, self._explorer
-        records, header = FILE.records(self._path), None
+        records, header = SEARCH_CHECKPOINT.records(self._path), None
         if comm.rank == 0 and self._path.exists():
             header = self._read_header(records)
             explorer.floor = header["floor"]

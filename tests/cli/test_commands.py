@@ -37,9 +37,7 @@ def test_run_starts_workers_with_predicates_a_recording_and_untouched_arguments(
 
 
 def test_run_ends_a_job_in_which_one_rank_exits_before_any_app(mpi):
-    script = (
-        "import sys\nfrom mpi4py import MPI\nsys.exit('no input') if MPI.COMM_WORLD.rank else MPI.COMM_WORLD.recv()"
-    )
+    script = "import sys\nfrom mpi4py.MPI import COMM_WORLD as c\nsys.exit('no input') if c.rank else c.recv()"
     (mpi.folder / "app.py").write_text(script)
     assert "rank 1 called sys.exit('no input')" in mpi.command(*SYNCHRO, "run", "-n", 1, "app.py").finish(1).stderr
 
@@ -58,7 +56,7 @@ def test_run_ends_a_job_in_which_one_rank_exits_before_any_app(mpi):
         (["solve", "knapsack", "good.tsp"], {}, "good.tsp"),
         (["solve", "tsp", "good.tsp", "--tour", "no/such"], {}, "cannot write the file no/such"),
         (["solve", "tsp", "good.tsp", "--tour", "good.tsp"], {}, "is the input file"),
-        (["solve", "tsp", "good.tsp", "--checkpoint", "a.py"], {}, "a.py is not a synchro checkpoint"),
+        (["solve", "tsp", "good.tsp", "--checkpoint", "cut.tsp"], {}, "cut.tsp is not a synchro checkpoint"),
     ],
 )
 def test_a_mistake_gets_one_line(mpi, arguments, env, message):

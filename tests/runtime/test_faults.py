@@ -280,5 +280,5 @@ def test_ranks_with_different_fields_are_refused(mpi):
 
 
 def test_importing_synchro_initialises_no_mpi():
-    code = "import sys, synchro, synchro.testing, synchro.recording, synchro.predicates; print('mpi4py.MPI' in sys.modules)"
+    code = "import sys; from synchro import testing, recording, predicates; print('mpi4py.MPI' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from programs import poll_until, relaying, spin_until
+from programs import OVER_MPI, poll_until, relaying, spin_until
 
 import synchro
 from synchro import Cancelled
 
 MODES = pytest.mark.parametrize(
     ("workers", "env"),
-    [(1, {}), (None, {}), (1, {"SYNCHRO_THREADS": "0"})],
-    ids=["mpi", "alone", "no-threads"],
+    [(1, {}), (1, OVER_MPI), (None, {}), (1, {"SYNCHRO_THREADS": "0"})],
+    ids=["streams", "mpi", "alone", "no-threads"],
 )
 
 

@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from programs import hold_the_gil_until, poll_until, relaying, spin_until
+from programs import OVER_MPI, hold_the_gil_until, poll_until, relaying, spin_until
 
 import synchro
-from synchro.predicates import all_of
+from synchro.predicates import all_of, when
 
+NO_THREADS = {"MPI4PY_RC_THREAD_LEVEL": "funneled"}
+LINKS = pytest.mark.parametrize("env", [{}, OVER_MPI], ids=["streams", "mpi"])
 MODES = pytest.mark.parametrize(
     ("workers", "env"),
-    [(2, {}), (None, {}), (2, {"MPI4PY_RC_THREAD_LEVEL": "funneled"})],
-    ids=["mpi", "alone", "no-threads"],
+    [(2, {}), (2, OVER_MPI), (None, {}), (2, NO_THREADS), (2, NO_THREADS | OVER_MPI)],
+    ids=["streams", "mpi", "alone", "no-threads", "no-threads-mpi"],
 )
 
 
@@ -58,7 +60,8 @@ def test_every_report_is_seen_once_and_in_order_by_each_kind_of_state(mpi, worke
     assert seen["step"] == [[n] * size for n in range(100, 5001, 100)]
 
 
-def test_a_token_is_never_seen_in_two_places_in_a_consistent_state(mpi):
+@LINKS
+def test_a_token_is_never_seen_in_two_places_in_a_consistent_state(mpi, env):
     def program():
         holders = []
         app = synchro.App({"token": False}, [lambda state, _: holders.append(int(state["token"].sum()))])
@@ -75,7 +78,7 @@ def test_a_token_is_never_seen_in_two_places_in_a_consistent_state(mpi):
         app.run(main)
         return holders
 
-    holders = mpi.run(program, workers=7).values[-1]
+    holders = mpi.run(program, 7, env).values[-1]
     assert [count for count, _ in itertools.groupby(holders)] == [1, 0] * 2100
 
 
@@ -148,7 +151,8 @@ def test_reports_decorator_regions_modules_and_files(mpi):
     assert values == [[None] * 2, [([1, 3], 3)] * 2] * 2 + [[None] * 2]
 
 
-def test_the_tail_of_a_burst_leaves_and_a_blocked_rank_confirms(mpi):
+@LINKS
+def test_the_tail_of_a_burst_leaves_and_a_blocked_rank_confirms(mpi, env):
     def program():
         app = synchro.App({"n": 0}, [all_of("n", "go", lambda n: n == 9999)])
 
@@ -165,7 +169,7 @@ def test_the_tail_of_a_burst_leaves_and_a_blocked_rank_confirms(mpi):
 
         return app.run(main)
 
-    assert mpi.run(program, workers=3).values == [3, 3, 3, None]
+    assert mpi.run(program, 3, env).values == [3, 3, 3, None]
 
 
 @MODES
@@ -212,7 +216,8 @@ def test_threads_may_report(mpi):
     assert [a + b for a, b in mpi.run(program, 1).values[-1]] == [*range(1, 40001), 40000]
 
 
-def test_a_stalled_predicate_slows_its_reporters_and_its_signals_still_arrive(mpi):
+@LINKS
+def test_a_stalled_predicate_slows_its_reporters_and_its_signals_still_arrive(mpi, env):
     def program():
         @synchro.predicate(on="observed", latest=True)
         def stall(state, control):
@@ -240,7 +245,7 @@ def test_a_stalled_predicate_slows_its_reporters_and_its_signals_still_arrive(mp
 
         return app.run(main), app.statistics["reports"]
 
-    ticks, reports = mpi.run(program, 1).values[0]
+    ticks, reports = mpi.run(program, 1, env).values[0]
     assert [number for number, _ in ticks] == list(range(len(ticks)))
     assert ticks[100][1] < 100_000
     assert reports == 1_000_000
@@ -282,10 +287,57 @@ def test_a_rank_that_holds_the_gil_deadlocks_nothing_and_is_named(mpi):
 
         return app.run(main), app.statistics, sizes
 
-    first, second, (_, statistics, sizes) = mpi.run(program).values
+    first, second, (_, statistics, sizes) = mpi.run(program, env=OVER_MPI).values
     assert first[0] == second[0] == list(range(301))
     assert statistics["seen"]["consistent"] + statistics["missed"] == statistics["reports"] + 2 == 3_000_006
     assert sizes[-1] - sizes[100] < 40 << 20  # the reports in between take 96 MB
+
+
+def test_on_the_synchronizers_host_a_rank_that_holds_the_gil_holds_nothing_up(mpi):
+    def program():
+        app = synchro.App({"done": False}, [all_of("done", "finish")])
+
+        def main(comm):
+            if comm.rank:
+                poll_until(Path("free.held").exists)
+            app.report(done=True)
+            if comm.rank == 0:
+                hold_the_gil_until("free")
+            app.wait("finish")
+            Path("free").touch()
+
+        app.run(main)
+
+    mpi.run(program)
+
+
+@LINKS
+def test_bursts_of_two_threads_and_two_ranks_never_give_a_state_that_did_not_exist(mpi, env):
+    """Rank 0 counts up `a`, and then tells rank 1, which reports it as `b`. So `b` never leads."""
+
+    def program():
+        def watch(changes):
+            return changes.count(changes["b"] - changes["a"]) > 0
+
+        app = synchro.App({"a": 0, "b": 0, "noise": 0}, [when(watch, "b leads")])
+        app.on("b leads")(lambda _: 1 / 0)
+
+        def main(comm):
+            noise = threading.Thread(target=lambda: [app.report(noise=n) for n in range(300_000)])
+            noise.start()
+            for n in range(1, 20_001):
+                if comm.rank:
+                    app.report(b=comm.recv())
+                else:
+                    app.report(a=n)
+                    comm.send(n, dest=1)
+            noise.join()
+
+        app.run(main)
+        return app.statistics
+
+    statistics = mpi.run(program, env=env).values[0]
+    assert (statistics["reports"], statistics["signals"]) == (640_000, 0)
 
 
 def test_runs_leak_no_descriptors_threads_or_handlers(mpi):
@@ -296,7 +348,7 @@ def test_runs_leak_no_descriptors_threads_or_handlers(mpi):
             handlers = [signal.getsignal(number) for number in signal.valid_signals()]
             return len(os.listdir("/dev/fd")), threading.active_count(), handlers
 
-        signal.signal(signal.SIGURG, print)
+        signal.signal(signal.SIGURG, lambda *_: None)
         app = synchro.App({"x": math.inf}, [lambda state, control: None], os_signals={"SIGTERM": "bye"})
         inner = synchro.App({"y": 0})
         app.run(lambda comm: None)
