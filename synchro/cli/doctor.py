@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from synchro.cli import mpiexec
+from synchro.cli.supervision import supervise
 
 DEADLINE = 60
 
@@ -25,7 +26,7 @@ def main(options: argparse.Namespace) -> int:
         )
     command, environment = mpiexec.job(options, "-m", "synchro.cli.selftest")
     try:
-        status = mpiexec.supervise(command, environment, DEADLINE, stdout=1)
+        status = supervise(command, environment, DEADLINE, stdin=subprocess.DEVNULL)
     except subprocess.TimeoutExpired:
         print(f"failed    no end after {DEADLINE} s; if it stopped at threads, set SYNCHRO_THREADS=0")
         return 1

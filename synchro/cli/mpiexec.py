@@ -4,8 +4,6 @@ import argparse
 import os
 import shlex
 import shutil
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +25,10 @@ def library() -> str:
     return f"{name} {'.'.join(map(str, version))}"
 
 
+def is_open_mpi() -> bool:
+    return library().startswith("Open MPI")
+
+
 def library_files() -> list[Path]:
     import psutil
 
@@ -41,7 +43,7 @@ def launcher(processes: int) -> list[str]:
         if not shutil.which(chosen[0]):
             raise CommandError(f"cannot start {chosen[0]}, which SYNCHRO_MPIEXEC names: there is no such program")
         return [*chosen, "-n", str(processes)]
-    open_mpi = library().startswith("Open MPI")
+    open_mpi = is_open_mpi()
     # mpi4py prefers a library in the Python environment, so the launcher beside it comes first.
     folders = os.pathsep.join([str(Path(sys.prefix, "bin")), os.environ.get("PATH", os.defpath)])
     names = ["mpiexec.openmpi" if open_mpi else "mpiexec.mpich", "mpiexec", "mpirun"]
@@ -77,23 +79,6 @@ def job(options: argparse.Namespace, *arguments: str) -> tuple[list[str], dict[s
     # Passed in the environment, since a launcher takes an argument such as ":" for its own.
     environment["SYNCHRO_ARGUMENTS"] = shlex.join(arguments)
     return [*launcher(workers + 1), sys.executable, "-P", "-m", "synchro.cli.rank"], environment
-
-
-def supervise(command: list[str], environment: dict[str, str], timeout: float | None = None, stdout: int = 2) -> int:
-    """Runs a job, by default with all its output on standard error, and passes on the signals that should end it."""
-    # In a session of its own, a terminal's Ctrl-C reaches it once, through us.
-    with subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=stdout, start_new_session=True
-    ) as child:
-        for number, forward in ((signal.SIGINT,) * 2, (signal.SIGTERM,) * 2, (signal.SIGHUP, signal.SIGTERM)):
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                signal.signal(number, lambda *_, forward=forward: child.send_signal(forward))
-        try:
-            status = child.wait(timeout)
-        except subprocess.TimeoutExpired:
-            child.terminate()
-            raise
-    return status if status >= 0 else 128 - status
 
 
 def _cores() -> int:

@@ -1,14 +1,17 @@
-"""`synchro run`: becomes the launcher, so that signals and the exit status need no go-between."""
+"""`synchro run`: starts a script on the workers and the synchronizer."""
 
 import argparse
 import os
 from pathlib import Path
 
 from synchro.cli import CommandError, mpiexec
+from synchro.cli.supervision import supervise
 
 
 def main(options: argparse.Namespace) -> int:
     if not options.module and not Path(options.script).exists():
         raise CommandError(f"there is no script {options.script}")
     command, environment = mpiexec.job(options, *["-m"] * options.module, options.script, *options.arguments)
+    if mpiexec.is_open_mpi():  # its launcher does not let the ranks handle Ctrl-C or SIGTERM
+        return supervise(command, environment)
     os.execvpe(command[0], command, environment)

@@ -7,9 +7,11 @@ import tempfile
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
 from synchro.cli import CommandError, mpiexec
+from synchro.cli.supervision import supervise
 
 
 def instances(kind: str, file: str, only: int | None) -> list[Any]:
@@ -33,7 +35,7 @@ def main(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix=".synchro-", dir=folder) as scratch:
         answers = Path(scratch, "results.json").resolve()
         task = json.dumps(vars(options) | {"answers": str(answers)})
-        status = mpiexec.supervise(*mpiexec.job(options, "-m", "synchro.cli.solving", task))
+        status = supervise(*mpiexec.job(options, "-m", "synchro.cli.solving", task), stdin=DEVNULL, stdout=2)
         if not answers.exists():
             return status or 1
         results = json.loads(answers.read_text())

@@ -104,7 +104,8 @@ def _answer_roll_call(pid: int) -> None:
     """Tells ranks that start another run that this one has gone. It also sleeps, where MPI_Finalize spins."""
     if os.getpid() == pid and failure.world():
         failure.flush_output()
-        exchange(MPI.COMM_WORLD, None)
+        if any(exchange(MPI.COMM_WORLD, None)):
+            time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
 
 
 atexit.register(_answer_roll_call, os.getpid())

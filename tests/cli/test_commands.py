@@ -146,3 +146,16 @@ def test_doctor_names_the_mpi_and_tests_it(mpi):
     assert "THREAD_MULTIPLE works" in output
     assert output.endswith("one, shared\nok\n")
     assert "no THREAD_MULTIPLE" in mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0"}).finish().stdout
+
+
+def test_run_lets_a_program_checkpoint_on_sigterm_and_leaves_nothing_when_killed(mpi):
+    (mpi.folder / "app.py").write_text(
+        "import sys, synchro\n"
+        "app = synchro.App({}, os_signals={'SIGTERM': 'save'} if sys.argv[1:] else None)\n"
+        "app.run(lambda comm: (comm.Barrier(), print('ready', flush=True), app.wait('save'), sys.exit(75)))"
+    )
+    for arguments, number, status in ((["saving"], signal.SIGTERM, 75), ([], signal.SIGKILL, "failure")):
+        job = mpi.command(*SYNCHRO, "run", "-n", 2, "app.py", *arguments)
+        job.until(lambda job=job: "ready" in job.stdout)
+        job.process.send_signal(number)
+        job.finish(status)

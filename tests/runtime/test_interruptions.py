@@ -39,6 +39,7 @@ def storm(app, comm, name, count):
             app.wait("got")
     for _ in range(3):
         app.wait("got")
+    comm.Barrier()  # its leaving would be one more state among rank 0's
 
 
 def test_thousands_of_handlers_in_prints_logs_and_reports_lose_nothing(mpi):
@@ -71,6 +72,7 @@ def test_thousands_of_handlers_in_prints_logs_and_reports_lose_nothing(mpi):
                 if n % 5 == 0:
                     log.warning("main %d", n)
                 app.report(n=n)
+            comm.Barrier()
             return n, handled
 
         return app.run(main), seen
@@ -118,6 +120,7 @@ def test_thousands_of_cancels_in_tight_loops_prints_writes_and_reports_lose_noth
                     except Cancelled as cancelled:
                         cancels.append((cancelled.signal, cancelled.data))
                     app.send("got", to=1)
+            comm.Barrier()
             return cancels, before, after
 
         return app.run(main), seen
