@@ -36,7 +36,7 @@ def show(what, figure, target=""):
 def latency():
     jobs = {f"sleep {pause}": lambda pause=pause: job("polling", pause) for pause in (0, 1e-5, 1e-4)}
     jobs |= {kind: lambda kind=kind: job("latency", kind) for kind in ("observed", "consistent")}
-    found = medians(jobs | {"bare": lambda: job("bare_doorbell")}, 3)
+    found = medians(jobs | {"bare": lambda: job("bare_doorbell")}, 5)
     peer = min(value for label, value in found.items() if label.startswith("sleep"))
     show("report to handler: hand-written, polling every 0.5 ms", f"{peer:.0f} µs")
     show("report to handler: bare doorbell", f"{found['bare']:.0f} µs")

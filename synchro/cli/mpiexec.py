@@ -61,7 +61,7 @@ def launcher(processes: int) -> list[str]:
 
 def job(options: argparse.Namespace, *arguments: str) -> tuple[list[str], dict[str, str]]:
     """The command and environment that run Python with `arguments` as `options` ask."""
-    workers = options.n or int(os.environ.get("SLURM_NTASKS", 0)) or _cores()
+    workers = options.n or _default_workers()
     environment = dict(os.environ, SYNCHRO_WORLD_SIZE=str(workers + 1))
     for file in getattr(options, "predicates", []):
         if not Path(file).is_file():
@@ -81,5 +81,7 @@ def job(options: argparse.Namespace, *arguments: str) -> tuple[list[str], dict[s
     return [*launcher(workers + 1), sys.executable, "-P", "-m", "synchro.cli.rank"], environment
 
 
-def _cores() -> int:
+def _default_workers() -> int:
+    if tasks := os.environ.get("SLURM_NTASKS"):
+        return max(1, int(tasks) - 1)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

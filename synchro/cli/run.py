@@ -12,6 +12,6 @@ def main(options: argparse.Namespace) -> int:
     if not options.module and not Path(options.script).exists():
         raise CommandError(f"there is no script {options.script}")
     command, environment = mpiexec.job(options, *["-m"] * options.module, options.script, *options.arguments)
-    if mpiexec.is_open_mpi():  # its launcher does not let the ranks handle Ctrl-C or SIGTERM
-        return supervise(command, environment)
-    os.execvpe(command[0], command, environment)
+    if not mpiexec.is_open_mpi():  # that launcher does not let the ranks handle Ctrl-C or SIGTERM
+        os.execvpe(command[0], command, environment)
+    return supervise(command, environment)

@@ -69,6 +69,7 @@ class Link:
         for descriptor in self.descriptors:
             self._poll.register(descriptor, select.POLLIN)
         self._packer = msgpack.Packer(unicode_errors="surrogatepass")
+        self._buffer = memoryview(bytearray(256 << 10))
         self._ungranted: list[_Peer] = []
         self._clogged: set[Stream] = set()
         self._closing = False
@@ -104,7 +105,7 @@ class Link:
         for descriptor, _ in self._poll.poll(0) if ready is None else ready:
             if descriptor in self._streams:
                 source, stream = self._streams[descriptor]
-                if (frames := stream.receive()) is None:
+                if (frames := stream.receive(self._buffer)) is None:
                     with contextlib.suppress(KeyError):
                         self._poll.unregister(descriptor)
                 for frame in frames or ():

@@ -12,7 +12,6 @@ from collections.abc import Collection
 
 _LENGTH = struct.Struct("<I")
 _GREETING = struct.Struct("<I16s")
-_CHUNK = 256 << 10
 
 Invitation = tuple[bytes, bytes]
 """The address of a listening socket, and the secret that a rank must give there."""
@@ -25,7 +24,6 @@ class Stream:
         connection.setblocking(False)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         self._socket = connection
-        self._buffer = memoryview(bytearray(_CHUNK))
         self._partial = bytearray()
         self.fd = connection.fileno()
         self.unsent = 0
@@ -55,11 +53,11 @@ class Stream:
             self.unsent = 0
         return self.unsent < before
 
-    def receive(self) -> list[bytes | bytearray] | None:
-        """The frames that are whole; None when the other end has closed."""
+    def receive(self, buffer: memoryview) -> list[bytes | bytearray] | None:
+        """The frames that are whole; None when the other end has closed. `buffer` is room to work in."""
         frames: list[bytes | bytearray] = []
-        buffer, partial, count = self._buffer, self._partial, _CHUNK
-        while count == _CHUNK:
+        partial, count = self._partial, len(buffer)
+        while count == len(buffer):
             try:
                 count = self._socket.recv_into(buffer)
             except BlockingIOError:
@@ -105,8 +103,11 @@ class Listener:
         with self._socket:
             while len(streams) < len(ranks):
                 connection, _ = self._socket.accept()
-                greeting = connection.recv(_GREETING.size, socket.MSG_WAITALL).ljust(_GREETING.size)
-                rank, secret = _GREETING.unpack(greeting)
+                connection.settimeout(30)  # so that a stranger who says nothing cannot hold up the job
+                try:
+                    rank, secret = _GREETING.unpack(connection.recv(_GREETING.size))
+                except (OSError, struct.error):
+                    rank, secret = 0, b""
                 if hmac.compare_digest(secret, self.invitation[1]):
                     streams[rank] = Stream(connection)
                 else:

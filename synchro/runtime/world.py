@@ -38,7 +38,8 @@ def threads_allowed() -> bool:
 
 def check_launch() -> None:
     """Ends a job whose launcher does not match the MPI library, and so made every process rank 0."""
-    environment = os.environ
+    environment = dict(os.environ)
+    os.environ.pop("SYNCHRO_WORLD_SIZE", None)  # it does not hold for what a rank starts
     if MPI.COMM_WORLD.size > 1 or "SLURM_PTY_PORT" in environment:  # the latter: a shell from srun --pty
         return
     for name in _LAUNCHERS:

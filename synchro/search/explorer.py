@@ -60,7 +60,7 @@ class Explorer:
         """Collective, after the last."""
 
     def run(self, ticks: Iterator[None]) -> None:
-        problem, sign = self.problem, self._goal.sign
+        problem, sign, flip = self.problem, self._goal.sign, self._goal.sign < 0
         pop, push = self._pop, self.frontier.push
         bound_of, value_of, branch = self._bound, problem.value, problem.branch
         visited = 0
@@ -73,8 +73,8 @@ class Explorer:
                 visited += 1
                 own = bound_of(node)
                 try:
-                    if not sign * own <= bound:  # written so that NaN goes through
-                        bound = sign * own
+                    if not (signed := sign * own if flip else own) <= bound:  # written so that NaN goes through
+                        bound = signed
                 except TypeError:
                     raise TypeError(f"bound() gave {own!r:.80}, not a number, for {node!r:.200}") from None
                 if bound < self.cutoff:
@@ -114,6 +114,9 @@ class Explorer:
         """Prunes by a value from any rank."""
         goal = self._goal
         if best < self.best:
+            # Another rank's value comes as a float, and Python compares those with ints several times slower.
+            if type(best) is float and best.is_integer() and (type(self.floor) is int or self.floor == math.inf):
+                best = int(best)
             self.best = best
             self.cutoff = min(self.cutoff, goal.cutoff(best))
             self.problem.best = goal.sign * best

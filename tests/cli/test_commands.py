@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import signal
 import sys
 
@@ -144,6 +145,7 @@ def test_doctor_names_the_mpi_and_tests_it(mpi):
     output = mpi.command(*SYNCHRO, "doctor").finish().stdout
     assert ("Open MPI" if open_mpi() else "MPICH") in output
     assert "THREAD_MULTIPLE works" in output
+    assert ("hides any other" in output) == (sys.prefix in output.splitlines()[0])
     assert output.endswith("one, shared\nok\n")
     assert "no THREAD_MULTIPLE" in mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0"}).finish().stdout
 
@@ -159,3 +161,10 @@ def test_run_lets_a_program_checkpoint_on_sigterm_and_leaves_nothing_when_killed
         job.until(lambda job=job: "ready" in job.stdout)
         job.process.send_signal(number)
         job.finish(status)
+
+
+def test_open_mpis_refusal_to_run_as_root_is_shown_and_not_overridden(mpi):
+    if not open_mpi() or os.geteuid():
+        pytest.skip("this needs Open MPI and root")
+    job = mpi.command("env", "-u", "OMPI_ALLOW_RUN_AS_ROOT", *SYNCHRO, "doctor").finish("failure")
+    assert "OMPI_ALLOW_RUN_AS_ROOT" in job.stdout + job.stderr
