@@ -167,4 +167,4 @@ def test_open_mpis_refusal_to_run_as_root_is_shown_and_not_overridden(mpi):
     if not open_mpi() or os.geteuid():
         pytest.skip("this needs Open MPI and root")
     job = mpi.command("env", "-u", "OMPI_ALLOW_RUN_AS_ROOT", *SYNCHRO, "doctor").finish("failure")
-    assert "OMPI_ALLOW_RUN_AS_ROOT" in job.stdout + job.stderr
+    assert "--allow-run-as-root" in job.stdout + job.stderr

@@ -192,3 +192,18 @@ def test_mistakes_in_a_predicate_are_named(act, message):
     sync = Synchronizer(2, {"residual": 0.0}, [synchro.predicate(on="observed")(act)], {"ocean": [0]})
     with pytest.raises((TypeError, ValueError), match=message):
         sync.handle(Report(0, 1, {"residual": 1.0}))
+
+
+def test_a_watched_nan_that_stays_nan_has_not_changed():
+    seen = []
+    watcher = synchro.predicate(on="observed", watch=lambda changes: changes["x"][changes.size :])
+    sync = Synchronizer(1, {"x": 0.0}, [watcher(lambda state, control: seen.append(str(control.watched)))])
+    sync.handle(*(Report(0, time, {"x": x}) for time, x in enumerate([1.0, np.nan, np.nan])))
+    sync.handle(Report(0, 5, {"x": np.nan}), Report(0, 6, {"x": 2.0}))
+    assert seen == ["1.0", "nan", "2.0"]
+
+
+def test_a_number_too_large_for_an_array_field_is_refused():
+    sync = Synchronizer(1, {"v": np.zeros(1, np.float32)})
+    with pytest.raises(ValueError, match='field "v"'):
+        sync.handle(Report(0, 1, {"v": [1e300]}))
