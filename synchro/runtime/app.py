@@ -52,7 +52,7 @@ class App:
     ) -> None:
         world.check_launch()
         self.name = name or Path(sys.argv[0]).stem or "app"
-        self.workers = max(1, MPI.COMM_WORLD.size - 1)
+        self.workers = world.worker_count()
         """How many ranks work. The last rank of the world is the synchronizer."""
         self.is_worker = MPI.COMM_WORLD.rank < self.workers
         self.cancelled: Cancelled | None = None

@@ -32,6 +32,11 @@ _LAUNCHERS = {
 }
 
 
+def worker_count() -> int:
+    """The last rank is the synchronizer, unless it is the only one."""
+    return max(1, MPI.COMM_WORLD.size - 1)
+
+
 def threads_allowed() -> bool:
     return MPI.Query_thread() == MPI.THREAD_MULTIPLE and os.environ.get("SYNCHRO_THREADS") != "0"
 
@@ -89,7 +94,7 @@ def _communicators() -> list[MPI.Intracomm]:
     """For the link, the program, safepoints, and runs inside others. MPI has only so many, so they are kept."""
     world = MPI.COMM_WORLD
     control = duplicate(world)
-    works = world.rank < max(1, world.size - 1)
+    works = world.rank < worker_count()
     workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, world.rank))
     return [control, workers, *(duplicate(workers) if works else workers for _ in range(2))]
 
@@ -119,7 +124,7 @@ class Meeting:
         world = MPI.COMM_WORLD
         self.rank = world.rank
         self.alone = world.size == 1
-        self.workers = max(1, world.size - 1)
+        self.workers = worker_count()
         cards = self._roll_call()
         places = [hosts.Place(*card[0]) for card in cards]
         self.threads = self.alone or all(card[1] for card in cards)

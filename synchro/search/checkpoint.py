@@ -1,6 +1,5 @@
 """Saves a resting search to one file, and deals it out again to any number of ranks. See docs/search.md."""
 
-import os
 import pickle
 from collections.abc import Iterator
 from itertools import islice
@@ -11,7 +10,7 @@ from synchro.search.explorer import Explorer
 from synchro.search.frontier import Entry
 from synchro.search.goal import exact
 from synchro.search.identity import Identity
-from synchro.storage import SEARCH_CHECKPOINT, EncodeError, StorageError, frame
+from synchro.storage import SEARCH_CHECKPOINT, EncodeError, StorageError, frame, replacing
 
 _HEADER, _NODES, _END = range(3)
 _CHUNK = 256
@@ -40,24 +39,15 @@ class Checkpoint:
                 comm.ssend(chunk, dest=0)
             comm.send(None, dest=0)
             return
-        partial = self._path.with_name(self._path.name + ".partial")
         self._path.parent.mkdir(parents=True, exist_ok=True)
         solution = [found[0], pickle.loads(found[1])] if found[1] else None
         header = {"identity": self._marks, "solution": solution, "floor": exact(floor), "nodes": nodes}
-        with partial.open("wb") as file:
+        with replacing(self._path) as file:
             file.write(SEARCH_CHECKPOINT.title)
             file.writelines(_framed([_HEADER, header]))
             for chunk in self._everyones_chunks():
                 file.writelines(chunk)
             file.writelines(_framed([_END]))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
     def _everyones_chunks(self) -> Iterator[list[bytes]]:
         yield from self._chunks()
