@@ -1,22 +1,34 @@
-"""The `synchro` command. Each command imports what it needs only when it runs."""
+"""The `synchro` command. Each command is a module with `arguments` and `main`, imported only when it is chosen."""
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
+
+COMMANDS = {
+    "run": "start a program under the right MPI launcher",
+    "solve": "solve a TSPLIB or knapsack file",
+    "hub": "run a synchronizer whose members are programs",
+    "signal": "send a signal to the programs of a hub",
+    "flow": "run, resume, check and plan workflows",
+    "top": "watch a program, a hub or a flow in the terminal",
+    "report": "write a page, or a trace, that shows what a run did",
+    "replay": "run predicates over a recording",
+    "doctor": "name the MPI in use, and test threads, doorbell and clocks",
+}
 
 
 class CommandError(Exception):
     """Ends a command with one line."""
 
 
-def _workers(text: str) -> int:
+def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of workers, 1 or more")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
     return int(text)
 
 
-def _amount(text: str) -> float:
+def amount(text: str) -> float:
     try:
         if (number := float(text)) >= 0:
             return number
@@ -25,44 +37,33 @@ def _amount(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number, 0 or more")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="synchro", description="Steer MPI programs by their global state.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+def job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", type=count, metavar="N", help="workers; the synchronizer is one more process")
+    parser.add_argument("--record", metavar="DIR", help="record reports and signals there")
+    parser.add_argument("--predicates", metavar="FILE", action="append", default=[], help="attach those in FILE too")
 
-    job = argparse.ArgumentParser(add_help=False)
-    job.add_argument("-n", type=_workers, metavar="N", help="workers; the synchronizer is one more process")
-    job.add_argument("--record", metavar="DIR", help="record reports and signals there")
-    job.add_argument("--predicates", metavar="FILE", action="append", default=[], help="attach those in FILE too")
 
-    run = commands.add_parser("run", parents=[job], help="start a program under the right MPI launcher")
-    run.add_argument("-m", dest="module", action="store_true", help="SCRIPT is the name of a module")
-    run.add_argument("script", metavar="SCRIPT")
-    run.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="passed on to the script")
-
-    solve = commands.add_parser("solve", parents=[job], help="solve a TSPLIB or knapsack file")
-    solve.add_argument("kind", choices=["tsp", "knapsack"])
-    solve.add_argument("file", metavar="FILE")
-    solve.add_argument("--time-limit", type=_amount, metavar="S", help="stop after S seconds, with a bracket")
-    solve.add_argument("--gap", type=_amount, default=0, metavar="G", help="stop within this fraction of the optimum")
-    solve.add_argument("--checkpoint", metavar="FILE", help="resume from FILE, and save to it")
-    solve.add_argument("--instance", type=_workers, metavar="K", help="of a file with several, solve the K-th only")
-    solve.add_argument("--tour", metavar="FILE", help="write the tour as a TSPLIB .tour file")
-    solve.add_argument("--json", action="store_true", help="print the result as JSON")
-
-    replay = commands.add_parser("replay", help="run predicates over a recording")
-    replay.add_argument("run", metavar="RUN", help="a folder given to --record, or one file in it")
-    replay.add_argument("--predicates", metavar="FILE", action="append", help="without it, list the recorded signals")
-    replay.add_argument("--json", action="store_true", help="print the signals as JSON")
-
-    doctor = commands.add_parser("doctor", help="name the MPI in use, and test threads, doorbell and clocks")
-    doctor.add_argument("-n", type=_workers, default=2, metavar="N", help="workers to test with")
-    return parser
+def _offer(parser: argparse.ArgumentParser, package: str, commands: Mapping[str, str], words: Sequence[str]) -> None:
+    """Lists `commands`, and fills in the one that `words` start with. One that has COMMANDS lists those in turn."""
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, purpose in commands.items():
+        command = choices.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
+        if name in words[:1]:
+            module = import_module(f"{package}.{name}")
+            if hasattr(module, "COMMANDS"):
+                _offer(command, module.__name__, module.COMMANDS, words[1:])
+            else:
+                module.arguments(command)
+                command.set_defaults(command=module.__name__)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    words = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(prog="synchro", description="Steer MPI programs by their global state.")
     try:
-        status: int = import_module(f"synchro.cli.{options.command}").main(options)
+        _offer(parser, __name__, COMMANDS, words)
+        options = parser.parse_args(words)
+        status: int = import_module(options.command).main(options)
     except CommandError as error:
         print(f"synchro: {error}", file=sys.stderr)
         return 2

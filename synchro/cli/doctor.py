@@ -7,10 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from synchro.cli import mpiexec
+from synchro.cli import count, mpiexec
 from synchro.cli.supervision import supervise
 
 DEADLINE = 60
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", type=count, default=2, metavar="N", help="workers to test with")
 
 
 def main(options: argparse.Namespace) -> int:

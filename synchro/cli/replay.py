@@ -18,6 +18,12 @@ from synchro.recording import Decision, Recording
 from synchro.storage import StorageError
 
 
+def arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a folder given to --record, or one file in it")
+    parser.add_argument("--predicates", metavar="FILE", action="append", help="without it, list the recorded signals")
+    parser.add_argument("--json", action="store_true", help="print the signals as JSON")
+
+
 def main(options: argparse.Namespace) -> int:
     decisions = _decisions(options.run, options.predicates)
     try:

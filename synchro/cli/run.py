@@ -4,8 +4,15 @@ import argparse
 import os
 from pathlib import Path
 
-from synchro.cli import CommandError, mpiexec
+from synchro.cli import CommandError, job_arguments, mpiexec
 from synchro.cli.supervision import supervise
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    job_arguments(parser)
+    parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT is the name of a module")
+    parser.add_argument("script", metavar="SCRIPT")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="...", help="passed on to the script")
 
 
 def main(options: argparse.Namespace) -> int:

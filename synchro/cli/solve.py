@@ -10,8 +10,20 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
-from synchro.cli import CommandError, mpiexec
+from synchro.cli import CommandError, amount, count, job_arguments, mpiexec
 from synchro.cli.supervision import supervise
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    job_arguments(parser)
+    parser.add_argument("kind", choices=["tsp", "knapsack"])
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--time-limit", type=amount, metavar="S", help="stop after S seconds, with a bracket")
+    parser.add_argument("--gap", type=amount, default=0, metavar="G", help="stop within this fraction of the optimum")
+    parser.add_argument("--checkpoint", metavar="FILE", help="resume from FILE, and save to it")
+    parser.add_argument("--instance", type=count, metavar="K", help="of a file with several, solve the K-th only")
+    parser.add_argument("--tour", metavar="FILE", help="write the tour as a TSPLIB .tour file")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def instances(kind: str, file: str, only: int | None) -> list[Any]:
@@ -49,14 +61,14 @@ def main(options: argparse.Namespace) -> int:
     return 75 if results[-1]["status"] == "interrupted" else status
 
 
-def _check(options: argparse.Namespace, count: int) -> None:
+def _check(options: argparse.Namespace, held: int) -> None:
     """Finds now what would otherwise fail after the search."""
     if not find_spec("numba"):
         raise CommandError("the solvers need Numba; install synchro-mpi[apps]")
     if options.tour and options.kind != "tsp":
         raise CommandError("--tour is for tsp")
-    if options.checkpoint and count > 1:
-        raise CommandError(f"{options.file} holds {count} instances, and a checkpoint one; choose it with --instance")
+    if options.checkpoint and held > 1:
+        raise CommandError(f"{options.file} holds {held} instances, and a checkpoint one; choose it with --instance")
     for path in map(Path, filter(None, (options.tour, options.checkpoint))):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise CommandError(f"cannot write the file {path}")

@@ -1,11 +1,11 @@
 """The one codec. A value comes back as it was, or `encode` refuses it."""
 
 import re
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import msgpack
-import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 MAX_BYTES = 1 << 30
 MAX_DEPTH = 200
@@ -26,9 +26,16 @@ class _Kind:
         self.build = build
 
 
+@cache
+def _numpy() -> Any:
+    """On first use, since its import takes longer than a short flow does."""
+    return import_module("numpy")
+
+
 def _array(parts: list[Any]) -> Any:
     descriptor, shape, data = parts
-    dtype = descr_to_dtype(descriptor)
+    np = _numpy()
+    dtype = np.lib.format.descr_to_dtype(descriptor)
     if dtype.itemsize:
         return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)
     return np.zeros(shape, dtype)
@@ -44,8 +51,8 @@ _KINDS = [
     _Kind(lambda parts: range(*parts)),
     _Kind(_array),
     _Kind(lambda parts: _array(parts)[()]),
-    _Kind(lambda parts: np.str_(str.__str__(*parts))),
-    _Kind(lambda parts: np.bytes_(bytes.__bytes__(*parts))),
+    _Kind(lambda parts: _numpy().str_(str.__str__(*parts))),
+    _Kind(lambda parts: _numpy().bytes_(bytes.__bytes__(*parts))),
 ]
 _TUPLE, _SET, _FROZENSET, _COMPLEX, _BIG, _RANGE, _ARRAY, _SCALAR, _NUMPY_STR, _NUMPY_BYTES = (
     msgpack.ExtType(code, b"") for code in range(len(_KINDS))
@@ -75,6 +82,7 @@ def _as_list(value: Any) -> list[Any]:
         return [_COMPLEX, value.real, value.imag]
     if kind is range:
         return [_RANGE, value.start, value.stop, value.step]
+    np = _numpy()
     # These two would lose their trailing NULs on the way through an array.
     if kind is np.str_:
         return [_NUMPY_STR, str.__str__(value)]
@@ -88,7 +96,7 @@ def _as_list(value: Any) -> list[Any]:
     raise _refusal(value)
 
 
-def _describe(dtype: np.dtype[Any]) -> Any:
+def _describe(dtype: Any) -> Any:
     """What `descr_to_dtype` makes this type from, or None if nothing does."""
     if dtype.hasobject or dtype.metadata:
         return None
@@ -96,11 +104,12 @@ def _describe(dtype: np.dtype[Any]) -> Any:
         return dtype.str[0] + dtype.char
     if dtype.kind in "biufc":
         return dtype.str
+    npy = _numpy().lib.format
     try:
-        descriptor = dtype_to_descr(dtype)
+        descriptor = npy.dtype_to_descr(dtype)
     except ValueError:  # its fields overlap or are out of order
         return None
-    back = descr_to_dtype(descriptor)
+    back = npy.descr_to_dtype(descriptor)
     return descriptor if back == dtype and back.type is dtype.type else None
 
 

@@ -1,7 +1,6 @@
 """The exceptions that users meet, and the wording that their messages share."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any
 
 
@@ -23,6 +22,8 @@ class Cancelled(BaseException):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the likely intention, or the choices."""
+    from difflib import get_close_matches
+
     choices = sorted(known)
     if close := get_close_matches(str(name), choices, n=1):
         return f'; did you mean "{close[0]}"?'

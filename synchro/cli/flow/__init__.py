@@ -1,0 +1,11 @@
+"""`synchro flow`: the workflow engine's commands."""
+
+COMMANDS = {
+    "run": "run a Python flow, a DAGMan file or a net",
+    "resume": "go on with a run that was stopped or that failed",
+    "status": "show how far a run has come",
+    "cancel": "end a run and all its jobs",
+    "check": "look for cycles, dead ends and unbounded places without running anything",
+    "plan": "show a schedule without running anything",
+    "export": "write a flow for Graphviz or Mermaid, or as PNML",
+}
