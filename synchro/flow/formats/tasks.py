@@ -1,0 +1,41 @@
+"""Tasks and their dependencies, as plain data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+from synchro.flow.formats.source import Where, quoted
+
+
+@dataclass(slots=True)
+class Task:
+    name: str
+    parents: tuple[str, ...] = ()
+    runtime: float | None = None
+    """In seconds; None where the file does not say."""
+    cores: int = 1
+    inputs: dict[str, int] = field(default_factory=dict)
+    """The size of each file in bytes, by name."""
+    outputs: dict[str, int] = field(default_factory=dict)
+    program: str = ""
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class TaskGraph:
+    name: str
+    tasks: dict[str, Task]
+    """By name. Parents come before their children."""
+    makespan: float | None = None
+    """The seconds that the recorded run took."""
+
+
+def ordered(parents: Mapping[str, Iterable[str]], where: Where) -> list[str]:
+    """The names, parents before children. A cycle is an error."""
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        names = [quoted(name) for name in error.args[1]]
+        if len(names) > 12:
+            names[8:-2] = [f"({len(names) - 10:,} more)"]
+        raise where.error(f"the dependencies form a cycle: {' -> '.join(names)}") from None
