@@ -1,0 +1,112 @@
+"""Durations and failures of past runs, in SQLite. It is only advice, so no trouble with it ever stops a run."""
+
+import os
+import sqlite3
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+VERSION = 1
+KEPT = 8
+"""Runs, for each kind of work on each resource."""
+MAX_BYTES = 256 << 20
+_APPLICATION = int.from_bytes(b"sync")
+_PATIENCE = 5
+
+
+class Tally(NamedTuple):
+    """What one run saw of one kind of work on one resource. `seconds` is the sum over the successes."""
+
+    kind: str
+    resource: str
+    time: float
+    successes: int
+    failures: int
+    seconds: float
+
+
+def record(attempts: Iterable[tuple[str, str, float, bool]]) -> None:
+    """Adds a run's attempts, each as its kind, resource, seconds and success."""
+    seen: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0])
+    for kind, resource, seconds, ok in attempts:
+        sums = seen[_storable(kind), resource]
+        sums[0 if ok else 1] += 1
+        sums[2] += max(seconds, 0) if ok else 0
+    if not seen or (path := _path()) is None:
+        return
+    with _forgiving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)) as database:
+            database.execute("PRAGMA synchronous = NORMAL")
+            database.execute("BEGIN IMMEDIATE")  # before the look at the version, so that two first runs take turns
+            if not _is_ours(database):
+                database.execute("CREATE TABLE tallies (kind, resource, time, successes, failures, seconds)")
+                database.execute("CREATE INDEX by_kind ON tallies (kind, resource)")
+                database.execute(f"PRAGMA application_id = {_APPLICATION}")
+                database.execute(f"PRAGMA user_version = {VERSION}")
+            now = time.time()
+            rows = ((*key, now, *sums) for key, sums in seen.items())
+            database.executemany("INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?)", rows)
+            older = f"SELECT rowid FROM tallies WHERE kind = ? AND resource = ? ORDER BY rowid DESC LIMIT {KEPT}, -1"
+            database.executemany(f"DELETE FROM tallies WHERE rowid IN ({older})", seen)
+            if (_pragma(database, "page_count") - _pragma(database, "freelist_count")) * 4096 > MAX_BYTES:
+                half = "SELECT rowid FROM tallies ORDER BY rowid LIMIT (SELECT count(*) / 2 FROM tallies)"
+                database.execute(f"DELETE FROM tallies WHERE rowid IN ({half})")
+            database.execute("COMMIT")
+
+
+def read(kinds: Iterable[str]) -> list[Tally]:
+    """What is known of these kinds; of each kind and resource, the oldest first."""
+    if (path := _path()) is None:
+        return []
+    with _forgiving(path):
+        if path.exists():
+            with closing(sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)) as database:
+                database.execute("BEGIN")
+                if _is_ours(database):
+                    query = "SELECT * FROM tallies WHERE kind = ? ORDER BY resource, rowid"
+                    return [
+                        Tally(kind, *row[1:]) for kind in kinds for row in database.execute(query, [_storable(kind)])
+                    ]
+    return []
+
+
+def _path() -> Path | None:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    chosen = os.environ.get("SYNCHRO_HISTORY")
+    if chosen == "off" or not (chosen or os.path.isabs(state)):  # without a home, "~" stays as it is
+        return None
+    return Path(chosen) if chosen else Path(state, "synchro", "history.sqlite")
+
+
+def _storable(kind: str) -> str:
+    return kind.encode(errors="backslashreplace").decode()
+
+
+def _pragma(database: sqlite3.Connection, name: str) -> int:
+    return int(database.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def _is_ours(database: sqlite3.Connection) -> bool:
+    """False for an empty file. Any other that we cannot use is an error, and is left as it is."""
+    if _pragma(database, "application_id") != _APPLICATION:
+        if _pragma(database, "schema_version"):
+            raise sqlite3.DatabaseError("it is another program's database")
+        return False
+    if (version := _pragma(database, "user_version")) != VERSION:
+        raise sqlite3.DatabaseError(f"it has format version {version}, and this synchro reads {VERSION}")
+    return True
+
+
+@contextmanager
+def _forgiving(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        advice = 'set SYNCHRO_HISTORY to another file, or to "off"'
+        print(f"synchro: going on without the history in {path}: {cause}; {advice}", file=sys.stderr)
