@@ -4,11 +4,11 @@ import argparse
 import os
 import shlex
 import subprocess
-import sys
-from pathlib import Path
 
-from synchro.cli import count, mpiexec
-from synchro.cli.supervision import supervise
+from synchro.cli import count
+from synchro.cli.mpiexec import job
+from synchro.launchers import mpiexec
+from synchro.launchers.supervision import supervise
 
 DEADLINE = 60
 
@@ -21,16 +21,15 @@ def main(options: argparse.Namespace) -> int:
     files = mpiexec.library_files()
     print(f"library   {mpiexec.library()}", *files)
     print(f"launcher  {shlex.join(mpiexec.launcher(options.n + 1))}", flush=True)
-    if any(file.is_relative_to(Path(sys.prefix).resolve()) for file in files):
+    if mpiexec.wheel():
         on_cluster = any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LOADEDMODULES"))
         print(
             f"{'warning' if on_cluster else 'note':10}this MPI is part of the Python environment, and hides any "
             "other; on a cluster, uninstall it to use the site's",
             flush=True,
         )
-    command, environment = mpiexec.job(options, "-m", "synchro.cli.selftest")
     try:
-        status = supervise(command, environment, DEADLINE, stdin=subprocess.DEVNULL)
+        status = supervise(job(options, "-m", "synchro.cli.selftest"), DEADLINE, stdin=subprocess.DEVNULL)
     except subprocess.TimeoutExpired:
         print(f"failed    no end after {DEADLINE} s; if it stopped at threads, set SYNCHRO_THREADS=0")
         return 1

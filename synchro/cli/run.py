@@ -5,7 +5,8 @@ import os
 from pathlib import Path
 
 from synchro.cli import CommandError, job_arguments, mpiexec
-from synchro.cli.supervision import supervise
+from synchro.launchers.mpiexec import is_open_mpi
+from synchro.launchers.supervision import command_line, supervise
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +19,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     if not options.module and not Path(options.script).exists():
         raise CommandError(f"there is no script {options.script}")
-    command, environment = mpiexec.job(options, *["-m"] * options.module, options.script, *options.arguments)
-    if not mpiexec.is_open_mpi():  # that launcher does not let the ranks handle Ctrl-C or SIGTERM
+    job = mpiexec.job(options, *["-m"] * options.module, options.script, *options.arguments)
+    if not is_open_mpi():  # that launcher does not let the ranks handle Ctrl-C or SIGTERM
+        command, environment = command_line(job)
         os.execvpe(command[0], command, environment)
-    return supervise(command, environment)
+    return supervise(job)

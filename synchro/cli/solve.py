@@ -11,7 +11,7 @@ from subprocess import DEVNULL
 from typing import Any
 
 from synchro.cli import CommandError, amount, count, job_arguments, mpiexec
-from synchro.cli.supervision import supervise
+from synchro.launchers.supervision import supervise
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +47,7 @@ def main(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix=".synchro-", dir=folder) as scratch:
         answers = Path(scratch, "results.json").resolve()
         task = json.dumps(vars(options) | {"answers": str(answers)})
-        status = supervise(*mpiexec.job(options, "-m", "synchro.cli.solving", task), stdin=DEVNULL, stdout=2)
+        status = supervise(mpiexec.job(options, "-m", "synchro.cli.solving", task), stdin=DEVNULL, stdout=2)
         if not answers.exists():
             return status or 1
         results = json.loads(answers.read_text())

@@ -12,5 +12,6 @@ Nothing here imports NumPy, psutil, PSI/J or MPI before a job needs it.
 
 from synchro.launchers.job import Ended, Job, LaunchError, Taken, program
 from synchro.launchers.launcher import Launcher
+from synchro.launchers.local import Local
 
-__all__ = ["Ended", "Job", "LaunchError", "Launcher", "Taken", "program"]
+__all__ = ["Ended", "Job", "LaunchError", "Launcher", "Local", "Taken", "program"]

@@ -45,6 +45,8 @@ class Job:
     """For each rank."""
     memory: int | None = None
     """Bytes, for all ranks together. Only a scheduler enforces it."""
+    gpus: int | None = None
+    """For all ranks together. Only a scheduler assigns them."""
     wall_time: float | None = None
     """Seconds from its start, after which it is stopped as if cancelled."""
     grace: float = 10.0
@@ -64,7 +66,7 @@ class Job:
     def __post_init__(self) -> None:
         if isinstance(self.command, str | bytes | os.PathLike) or not self.command:
             raise LaunchError(f"a job's command is a list of the program and its arguments, not {self.command!r}")
-        for name in ("ranks", "cores", "memory"):
+        for name in ("ranks", "cores", "memory", "gpus"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value > 0):
                 raise LaunchError(f"{self} has {name}={value!r}; give a whole number, 1 or more")
         for name in ("wall_time", "grace", "start_time"):
@@ -72,12 +74,25 @@ class Job:
                 isinstance(value, int | float) and 0 <= value < 1e11
             ):
                 raise LaunchError(f"{self} has {name}={value!r}; give a number of seconds, 0 or more")
+        for value in (*self.command, *self.env, *self.env.values()):
+            if not isinstance(value, str | os.PathLike):
+                raise LaunchError(f"{self} has {value!r} in its command or environment; give text or a path")
         self.folder = os.path.abspath(self.folder)
 
     @property
     def width(self) -> int:
         """The cores of all its ranks."""
         return self.cores * (self.ranks or 1)
+
+    def check_streams(self) -> None:
+        """For a launcher whose jobs outlive their caller."""
+        if isinstance(self.stdout, int) or isinstance(self.stderr, int):
+            raise LaunchError(f"{self} may outlive its caller, so it cannot write to the caller's streams; name files")
+
+    def fields(self) -> dict[str, Any]:
+        """What rebuilds it in another process: the fields that are set, and the working folder."""
+        chosen = {name: value for name, value in vars(self).items() if value is not None and value != ()}
+        return chosen | {"cwd": os.path.abspath(self.cwd or "."), "command": list(self.command), "env": dict(self.env)}
 
     def __str__(self) -> str:
         return f'the job "{self.name or self.command[0]}"'
@@ -116,6 +131,11 @@ class Ended:
     def checkpointed(self) -> bool:
         """It asks to be run again, whether it stopped by itself or was told to."""
         return self.status == CHECKPOINTED
+
+    @classmethod
+    def of(cls, job: Job, record: Mapping[str, Any]) -> "Ended":
+        get = record.get
+        return cls(job, record["state"], get("status"), get("reason", ""), get("started"), get("finished"))
 
     def __str__(self) -> str:
         if self.state != "exited":

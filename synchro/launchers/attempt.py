@@ -1,0 +1,255 @@
+"""Runs one job inside a keeper: claim, stage in, run, sweep up, stage out, record."""
+
+import contextlib
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Generator, Sequence
+from typing import Any
+
+from synchro.launchers import processes, record
+from synchro.launchers.job import Job, LaunchError, StrPath
+from synchro.launchers.processes import Family
+from synchro.launchers.site import Site
+
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND  # appending lets two streams share a file
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
+_STAGING_LOG = "staging"
+
+Life = Generator[float, None, None]
+"""Yields the monotonic time at which to go on at the latest. It is also woken by every event that concerns it."""
+
+
+class Kept:
+    """What a keeper looks after. It ends by setting `end`."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.end: record.Entry | None = None
+        self.due = 0.0
+        self.pid: int | None = None
+        self._verdict: record.Entry | None = None
+        self._family: Family | None = None
+        self._kill_at = math.inf
+
+    def advance(self) -> None:
+        raise NotImplementedError
+
+    def stop(self, state: str, reason: str, grace: float | None = None) -> None:
+        self._verdict = self._verdict or {"state": state, "reason": reason}
+        self._terminate(self.job.grace if grace is None else grace)
+
+    def _terminate(self, grace: float) -> None:
+        if self._kill_at == math.inf:
+            self.send_signal(signal.SIGTERM)
+            self.send_signal(signal.SIGCONT)  # a suspended job could not act on it
+        self._kill_at = min(self._kill_at, time.monotonic() + grace)
+        self.due = 0
+
+    def send_signal(self, number: int) -> None:
+        if self._family:
+            self._family.send(number)
+
+    def obey(self, order: record.Entry) -> None:
+        if order["do"] == "cancel":
+            self.stop("cancelled", order.get("reason", ""), order["grace"])
+        else:
+            self.send_signal(signal.Signals[order["signal"]])
+
+
+class Attempt(Kept):
+    def __init__(self, job: Job, site: Site, group: list["Attempt"]) -> None:
+        super().__init__(job)
+        self.folder = -1
+        self.claimed = False
+        self._site = site
+        self._group = group
+        self._mark = site.new_mark()
+        self._cwd: int | None = None
+        self._status = 0
+        self._step = False
+        self._ready = False
+        self._limit = math.inf
+        self._timeout = ("timeout", f"it reached its wall time of {job.wall_time or 0:g} s")
+        self._orders_read = 0
+        self._facts: record.Entry = {}
+        self._life = self._live()
+
+    def advance(self) -> None:
+        self.due = next(self._life, math.inf)
+
+    def reaped(self, status: int) -> None:
+        self.pid, self._status, self.due = None, status, 0
+
+    def look_for_orders(self) -> None:
+        if self.claimed:
+            with contextlib.suppress(OSError):
+                orders, self._orders_read = record.tail(self.folder, record.ORDERS, self._orders_read)
+                for order in orders:
+                    self.obey(order)
+
+    def send_signal(self, number: int) -> None:
+        if not (self._step and self._site.signal_step(self._mark, number)):
+            super().send_signal(number)
+
+    def _live(self) -> Life:
+        try:
+            self._claim()
+            if self.claimed:
+                yield from self._work()
+        except (OSError, ValueError, LaunchError) as error:
+            self._verdict = self._verdict or {"state": "error", "reason": _explain(error)}
+        if "started" not in self._facts:
+            for other in self._group:
+                if other is not self and not other.end and "started" not in other._facts:
+                    other.stop("refused", f"{self.job}, with which it must start, did not", 0)
+        self.end = {"state": "exited", **self._facts, "finished": time.time(), **(self._verdict or {})}
+        if self.claimed:
+            with contextlib.suppress(OSError):  # then only a caller that is listening learns of it
+                record.append(self.folder, record.ATTEMPT, self.end, 0)
+        elif not self._verdict:
+            self.end = {}  # the folder is another's
+        for descriptor in (self.folder, self._cwd):
+            if descriptor is not None and descriptor >= 0:
+                os.close(descriptor)
+
+    def _claim(self) -> None:
+        """The caller made the folder. Making it here could run a job twice, at the old place of a moved one."""
+        self.folder = os.open(self.job.folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.claimed = record.create(self.folder, record.ATTEMPT, {**self._site.identity, "mark": self._mark})
+
+    def _work(self) -> Life:
+        job = self.job
+        while not self._verdict and (early := (job.start_time or 0) - time.time()) > 0:
+            yield time.monotonic() + min(early, 60)
+        if self._verdict:
+            return
+        self._enter()
+        if job.stage_in:
+            yield from self._stage(job.stage_in)
+        if len(self._group) > 1 and not self._verdict:
+            yield from self._meet()
+        if self._verdict:
+            return
+        yield from self._run()
+        if job.stage_out and not self._verdict and self._status == 0:
+            yield from self._stage(job.stage_out)
+
+    def _enter(self) -> None:
+        cwd = os.fspath(self.job.cwd or ".")
+        if self.job.stage_in or cwd.startswith(f"{self.job.folder}/"):
+            os.makedirs(cwd, exist_ok=True)
+        try:
+            self._cwd = os.open(cwd, getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY)
+        except OSError as error:
+            raise LaunchError(f"cannot enter the working folder {cwd}: {error.strerror}") from None
+
+    def _meet(self) -> Life:
+        """Nobody starts until everybody has its files, and a program to run."""
+        assert self._cwd is not None
+        os.fchdir(self._cwd)
+        self._site.find(self.job)
+        for descriptor in self._open_streams():
+            os.close(descriptor)
+        self._ready = True
+        for other in self._group:
+            other.due = 0
+        while not self._verdict and not all(other._ready for other in self._group):
+            yield math.inf
+
+    def _run(self) -> Life:
+        assert self._cwd is not None
+        os.fchdir(self._cwd)
+        command, environment, self._step = self._site.command(self.job, self._mark)
+        self._spawn(command, environment, self._open_streams())
+        self._facts["started"] = time.time()
+        if self.job.wall_time is not None:
+            self._limit = time.monotonic() + self.job.wall_time
+        yield from self._follow()
+        self._facts["status"] = self._status
+        self._limit, self._step = math.inf, False
+
+    def _stage(self, pairs: Sequence[tuple[StrPath, StrPath]]) -> Life:
+        assert self._cwd is not None
+        os.fchdir(self._cwd)
+        record.append(self.folder, "transfers", {"pairs": pairs})
+        log = record.open_in(self.folder, _STAGING_LOG, _WRITE)
+        streams = [record.open_in(self.folder, "transfers", os.O_RDONLY), log, os.dup(log)]
+        command = [sys.executable, "-P", "-m", "synchro.launchers.staging"]
+        self._spawn(command, self._site.environment(self.job, self._mark), streams)
+        yield from self._follow()
+        if self._status and not self._verdict:
+            with open(record.open_in(self.folder, _STAGING_LOG, os.O_RDONLY), errors="replace") as file:
+                raise LaunchError((file.read().splitlines() or [f"staging ended with status {self._status}"])[-1])
+
+    def _open_streams(self) -> list[int]:
+        job, opened = self.job, []
+        try:
+            for name, target, flags in (
+                ("stdin", job.stdin or os.devnull, os.O_RDONLY),
+                ("stdout", job.stdout, _WRITE),
+                ("stderr", job.stderr, _WRITE),
+            ):
+                if target is None:
+                    opened.append(record.open_in(self.folder, name, flags))
+                elif isinstance(target, int):
+                    opened.append(os.dup(target))
+                else:  # opening a FIFO must not hold up the other jobs
+                    opened.append(os.open(target, flags | os.O_NONBLOCK, 0o666))
+                    os.set_blocking(opened[-1], True)
+        except OSError as error:
+            for descriptor in opened:
+                os.close(descriptor)
+            raise LaunchError(f"cannot open {error.filename} as {name}: {error.strerror}") from None
+        return opened
+
+    def _spawn(self, command: Sequence[Any], environment: dict[bytes, bytes], streams: list[int]) -> None:
+        actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+        try:
+            self.pid = os.posix_spawnp(
+                command[0], list(command), environment, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+            )
+        except OSError as error:
+            raise LaunchError(f"cannot start {command[0]}: {error.strerror}") from None
+        finally:
+            for descriptor in streams:
+                os.close(descriptor)
+        self._family = Family(self._mark, self.pid)
+        with contextlib.suppress(OSError):
+            record.append(self.folder, record.ATTEMPT, {"pid": self.pid, "seen": processes.clock()}, 0)
+
+    def _follow(self) -> Life:
+        """Waits until the process has ended, and whatever it left behind."""
+        group, family, pause = self.pid, self._family, 0.005
+        assert group and family
+        while self.pid and time.monotonic() < self._kill_at:
+            if not self._verdict and time.monotonic() >= self._limit:
+                self.stop(*self._timeout)
+            yield self._kill_at if self._verdict else self._limit
+        # The search costs more than a short job, so it needs a reason.
+        if self._verdict or self.job.ranks or not 0 <= self._status < 128 or _has_members(group):
+            while self.pid or family.alive():
+                if self._kill_at == math.inf:
+                    self._terminate(self.job.grace)
+                if time.monotonic() >= self._kill_at:
+                    self.send_signal(signal.SIGKILL)
+                    family.send(signal.SIGKILL)
+                pause = min(pause * 1.5, 0.25)
+                yield time.monotonic() + pause
+        self._family, self._kill_at = None, math.inf
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError:
+        return False
+    return True
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"cannot write in the attempt's folder: {error.strerror}" + f" ({error.filename})" * bool(error.filename)
+    return str(error)

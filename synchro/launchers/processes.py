@@ -1,0 +1,135 @@
+"""Finds and signals all the processes of a job on this host, whatever groups and sessions they have made."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING
+
+from synchro.launchers.environment import RANK_MARKS
+
+if TYPE_CHECKING:
+    from psutil import Process
+
+MARKS = "SYNCHRO_ATTEMPTS"
+"""Inherited by every process of a job. It names the attempt, after those that it runs inside."""
+
+_LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
+
+
+@cache
+def machine() -> dict[str, str]:
+    """Where all of these are equal, process ids and the readings of `clock` mean the same."""
+    here = {"host": os.uname().nodename, "boot": "", "spaces": ""}
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        here["boot"] = file.read().strip()
+        for space in ("pid", "time"):
+            here["spaces"] += os.readlink(f"/proc/self/ns/{space}")
+    return here
+
+
+def clock() -> float:
+    """The one that the system stamps new processes with."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time()
+
+
+def lives(pid: int, seen: float) -> bool:
+    """Whether the process that had this id at that `clock` reading still runs. A later one began after it."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        began = process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+        return began <= seen + 0.02 and _runs(process)
+    return False
+
+
+def _runs(process: "Process") -> bool:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        process.send_signal(0)  # one that we may not signal is not ours to wait for
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+    return False
+
+
+class Family:
+    """The processes that bear a mark or are in a session, and their descendants."""
+
+    def __init__(self, mark: str | None, session: int | None) -> None:
+        self._mark = mark
+        self._session = session
+        self._known: set[Process] = set()  # remembered, since one may lose its last tie when its parent dies
+
+    def members(self) -> set["Process"]:
+        import psutil
+
+        children, found = defaultdict(list), []
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error, OSError):
+                if session := os.getsid(pid):  # 0 for the kernel's threads
+                    process = psutil.Process(pid)
+                    children[process.ppid()].append(process)
+                    if session == self._session or process in self._known or self._marked(process):
+                        found.append(process)
+        for process in found:
+            found += children.pop(process.pid, [])
+        self._known = {process for process in found if process.pid != os.getpid() and _runs(process)}
+        if not self._known:
+            self._session = None  # its number is free for others now
+        return self._known
+
+    def _marked(self, process: "Process") -> bool:
+        return bool(self._mark) and self._mark in process.environ().get(MARKS, "").split()
+
+    def alive(self) -> bool:
+        return any(map(_runs, self._known)) or bool(self.members())
+
+    def send(self, number: int) -> None:
+        """Goes round mpiexec where it can: Open MPI's would kill the ranks before they could checkpoint."""
+        members = self.members()
+        if number in (signal.SIGKILL, signal.SIGCONT):
+            _send(members, number)
+        elif number == signal.SIGSTOP:
+            stopped: set[Process] = set()
+            while members - stopped:  # one may fork before it stops
+                _send(members - stopped, number)
+                stopped, members = stopped | members, self.members()
+        else:
+            ranks, others = _sort(members)
+            leader = [process for process in members if process.pid == self._session]
+            if number == signal.SIGTERM:
+                _send(ranks + others if ranks else members, number)
+            else:
+                _send(ranks or leader, number)
+
+
+def _sort(members: set["Process"]) -> tuple[list["Process"], list["Process"]]:
+    """The ranks, and what is neither a launcher nor a rank's own fork, which is that rank's business."""
+    import psutil
+
+    parents, others = {}, []
+    for process in members:
+        with contextlib.suppress(psutil.Error):
+            if process.name().startswith(_LAUNCHERS):
+                continue
+            if process.environ().keys() & RANK_MARKS:
+                parents[process] = process.parent()
+            else:
+                others.append(process)
+    return [rank for rank, parent in parents.items() if parent not in parents], others
+
+
+def _send(processes: Iterable["Process"], number: int) -> None:
+    import psutil
+
+    # Parents first: a shell must not see its child die, and go on to its next line.
+    for process in sorted(processes, key=lambda process: (process.create_time(), process.pid)):
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
