@@ -1,5 +1,6 @@
 """Reads a workflow file, and words what is wrong with it."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,10 @@ MAX_BYTES = 1 << 30
 
 class FormatError(SynchroError):
     """A workflow file cannot be used. The message is one line: file, line and cause."""
+
+
+class AbsentError(FormatError):
+    """The file is not there, or is empty. An earlier step may still write it."""
 
 
 class Where(NamedTuple):
@@ -44,8 +49,38 @@ def contents(path: Path) -> bytes:
         if path.stat().st_size > MAX_BYTES:
             raise where.error(f"is larger than the limit of {MAX_BYTES >> 30} GiB")
         return path.read_bytes()
+    except FileNotFoundError:
+        raise AbsentError(f"{where}: there is no such file") from None
     except (OSError, ValueError) as error:
         raise where.error(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def lines(path: Path) -> list[tuple[Where, str]]:
+    """The stripped lines, without blank ones and comments. A backslash at the end continues a line."""
+    name, data = str(path), contents(path)
+    if b"\0" in data:
+        raise Where(name).error("is not plain text; save it as UTF-8")
+    found: list[tuple[Where, str]] = []
+    pieces: list[str] = []
+    for number, raw in enumerate([*data.removeprefix(BOM_UTF8).splitlines(), b""], 1):
+        if (line := raw.decode(errors="replace").strip()).startswith("#"):
+            continue
+        if not pieces:
+            where = Where(name, number)
+        if "\ufffd" in line:
+            raise Where(name, number).error("is not UTF-8 text; save the file as UTF-8")
+        pieces.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if whole := "".join(pieces).strip():
+                found.append((where, whole))
+            pieces.clear()
+    return found
+
+
+def split(line: str) -> tuple[str, str]:
+    """The first word, and the rest."""
+    word, *rest = line.split(None, 1)
+    return word, "".join(rest)
 
 
 def quoted(text: object) -> str:

@@ -1,10 +1,14 @@
 """Tasks and their dependencies, as plain data."""
 
+import graphlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 
-from synchro.flow.formats.source import Where, quoted
+from synchro.flow.formats.source import FormatError, Where, quoted
+
+
+class CycleError(FormatError):
+    """Tasks wait for each other."""
 
 
 @dataclass(slots=True)
@@ -33,9 +37,9 @@ class TaskGraph:
 def ordered(parents: Mapping[str, Iterable[str]], where: Where) -> list[str]:
     """The names, parents before children. A cycle is an error."""
     try:
-        return list(TopologicalSorter(parents).static_order())
-    except CycleError as error:
+        return list(graphlib.TopologicalSorter(parents).static_order())
+    except graphlib.CycleError as error:
         names = [quoted(name) for name in error.args[1]]
         if len(names) > 12:
             names[8:-2] = [f"({len(names) - 10:,} more)"]
-        raise where.error(f"the dependencies form a cycle: {' -> '.join(names)}") from None
+        raise CycleError(f"{where}: the dependencies form a cycle: {' -> '.join(names)}") from None

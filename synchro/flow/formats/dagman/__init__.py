@@ -1,0 +1,1 @@
+"""Runs the DAG files and submit descriptions of HTCondor DAGMan."""

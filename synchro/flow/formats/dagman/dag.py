@@ -1,0 +1,96 @@
+"""What a DAG file says, once its splices and includes are in place."""
+
+import glob
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from synchro.flow.formats.dagman.submit import Lines
+from synchro.flow.formats.source import Where
+
+
+class Script(NamedTuple):
+    where: Where
+    words: tuple[str, ...]
+    defer: tuple[int, int] | None
+    """The exit status that asks for another try, and the seconds to wait before it."""
+    debug: tuple[str, str] | None
+    """The file that takes its output, and which: "STDOUT", "STDERR" or "ALL"."""
+
+
+class Variable(NamedTuple):
+    where: Where
+    value: str
+    append: bool | None
+    """Whether it overrides the submit description. None leaves that to the configuration."""
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    kind: Literal["JOB", "SUBDAG", "FINAL", "JOIN"]
+    """A JOIN stands between many parents and many children, in place of an edge for each pair."""
+    where: Where
+    folder: Path
+    source: str = ""
+    """The submit file, the sub-DAG's file, or the name of a SUBMIT-DESCRIPTION."""
+    inline: Lines | None = None
+    parents: dict[str, None] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    pre: Script | None = None
+    post: Script | None = None
+    pre_skip: int | None = None
+    retries: int = 0
+    unless_exit: int | None = None
+    abort_on: int | None = None
+    abort_status: int = 0
+    priority: int = 0
+    category: str | None = None
+    noop: bool = False
+    done: bool = False
+
+
+@dataclass
+class Dag:
+    path: Path
+    folder: Path
+    """Where relative paths start."""
+    nodes: dict[str, Node] = field(default_factory=dict)
+    limits: dict[str, int] = field(default_factory=dict)
+    """MAXJOBS, by category."""
+    environment: dict[str, str] = field(default_factory=dict)
+    reports: dict[str, Path] = field(default_factory=dict)
+    """The files of DOT, NODE_STATUS_FILE and JOBSTATE_LOG, by keyword."""
+    status_seconds: int = 60
+    rescue: Path | None = None
+    rescued: set[str] = field(default_factory=set)
+    """The nodes that the rescue file marks as done."""
+    absent: list[str] = field(default_factory=list)
+    """Notes on the files that are not there yet."""
+    always_run_post: bool = False
+    append_variables: bool = False
+    auto_rescue: bool = True
+    max_jobs: int = 0
+
+    def parents(self, node: Node, most: float = math.inf) -> list[str]:
+        """As the file gave them, without joins. Like DAGMan, it can give none in place of too many."""
+        found: dict[str, None] = {}
+        for name in node.parents:
+            more = self.nodes[name].parents if self.nodes[name].kind == "JOIN" else {name: None}
+            if len(found) + len(more) > most:
+                return []
+            found.update(more)
+        return list(found)
+
+    def throttle(self, node: Node) -> tuple[str, int] | None:
+        """The category of the node's jobs, under a name that no other DAG of the run has, and its limit."""
+        limit = self.limits.get(node.category or "")
+        if limit or self.max_jobs:
+            return f"{self.path} {node.category if limit else ''}", min(filter(None, (limit, self.max_jobs)))
+        return None
+
+
+def rescue_files(path: Path) -> list[Path]:
+    """Those of a DAG file, oldest first."""
+    return sorted(path.parent.glob(glob.escape(path.name) + ".rescue[0-9][0-9][0-9]"))

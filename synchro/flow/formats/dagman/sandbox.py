@@ -1,0 +1,100 @@
+"""Runs one job the way HTCondor's file transfer does. It is a script, started where the job runs.
+
+Its working folder is the job's initial one. Its argument is a file that describes the job, beside the sandbox.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _copy(source: str, target: str) -> None:
+    if "://" in source or "://" in target:
+        from synchro.launchers.staging import copy
+
+        copy(source, target)
+    elif os.path.isdir(source):
+        shutil.copytree(source, target, dirs_exist_ok=True)
+    else:
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        shutil.copy2(source, target)
+
+
+def _name(path: str, keep_paths: bool) -> str:
+    """What a file is called on the other side. A folder that ends in "/" stands for its contents."""
+    if "://" in path:
+        return os.path.basename(path.partition("?")[0])
+    if keep_paths and not os.path.isabs(path) and ".." not in Path(path).parts:
+        return os.path.normpath(path)
+    return os.path.basename(path)
+
+
+def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
+    return {file.name: (file.stat().st_mtime_ns, file.stat().st_size) for file in folder.iterdir() if file.is_file()}
+
+
+def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, tuple[int, int]]) -> list[str]:
+    """Returns the outputs that are missing, having delivered all others."""
+    names, missing = transfer["outputs"], []
+    if names is None:
+        names = [name for name, stamp in _stamps(scratch).items() if before.get(name) != stamp]
+    for name in names:
+        arrives, remaps = _name(name, transfer["keep_paths"]), transfer["remaps"]
+        target = remaps.get(os.path.normpath(name)) or remaps.get(arrives) or arrives or "."
+        if (scratch / name).exists():
+            _copy(str(scratch / name), target + (arrives if target.endswith("/") else ""))
+        else:
+            missing.append(name)
+    return missing
+
+
+def _run(scratch: Path, job: dict[str, Any]) -> int:
+    program, transfer = job["program"], job.get("transfer")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    if transfer:
+        for path in transfer["inputs"] + [job["input"]] * (job.get("input", os.devnull) != os.devnull):
+            _copy(path, str(scratch / _name(path, transfer["keep_paths"])))
+    if job["copy_program"]:
+        _copy(program, program := str(scratch / os.path.basename(program)))
+        os.chmod(program, 0o755)
+    before = _stamps(scratch)
+    folder = scratch if transfer else Path.cwd()
+    environment = os.environ | {"_CONDOR_SCRATCH_DIR": str(scratch), "PWD": str(folder)}
+    stopping: list[int] = []
+    # The job gets the same signal, and may use its time of grace.
+    signal.signal(signal.SIGTERM, lambda number, _: stopping.append(-number))
+    while True:
+        status = subprocess.call([program, *job.get("arguments", ())], cwd=folder, env=environment)
+        if stopping or status != job.get("checkpoint"):
+            break
+    if transfer and not stopping and transfer["only_on"] in (None, status):
+        missing = _deliver(scratch, transfer, before)
+        if missing and status == 0:
+            raise OSError(f'the job did not write "{missing[0]}", which transfer_output_files names')
+    if status == 0:
+        shutil.rmtree(scratch, ignore_errors=True)
+    return status
+
+
+def main(description: Path) -> None:
+    try:
+        status = _run(description.with_suffix(""), json.loads(description.read_text()))
+    except Exception as error:  # whatever a file system of fsspec raises
+        # Any exit status could be the job's own, so the cause goes by a file.
+        description.with_suffix(".held").write_text(str(error))
+        sys.exit(f"synchro: {error}")
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
