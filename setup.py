@@ -11,5 +11,5 @@ setup(
         *(f"{package}.{inner}" for package, folder in MAPPED.items() for inner in find_packages(folder)),
     ],
     package_dir={"synchro": "synchro", **MAPPED},
-    package_data={"synchro": ["py.typed"]},
+    package_data={"synchro": ["py.typed", "view/*.js", "view/*.css"]},
 )

@@ -7,6 +7,7 @@ changes its region or terms. They use the public API alone, so they are also exa
 from synchro.predicates.budget import time_budget
 from synchro.predicates.conditions import all_of, any_of, converged, quorum, terminated, when
 from synchro.predicates.health import diverged, invariant, stalled
+from synchro.predicates.programs import member_failed, summary
 from synchro.predicates.sharing import best_value, imbalance, straggler
 
 __all__ = [
@@ -17,9 +18,11 @@ __all__ = [
     "diverged",
     "imbalance",
     "invariant",
+    "member_failed",
     "quorum",
     "stalled",
     "straggler",
+    "summary",
     "terminated",
     "time_budget",
     "when",

@@ -65,7 +65,7 @@ def quorum(field: str, signal: str, needed: float = 0.5, test: Test | None = Non
         raise ValueError(f"a quorum needs a count of 1 or more, or a fraction below 1, not {needed!r}")
 
     def watch(changes: Changes) -> Array:
-        if needed > changes.size:
+        if needed > changes.size and not changes.growing:
             raise ValueError(f"a quorum of {needed} can never be met by {changes.size} members")
         count = changes.count(passes(changes, field, test))
         # Dividing rounds as the fraction itself was rounded; multiplying makes 0.29 of 100 less than 29.
@@ -110,12 +110,13 @@ def terminated(
     """Every member is idle or has left, and no message is in flight.
 
     A member reports its count of `sent` before it sends, and its count of `received` together with
-    `idle=False`. Counts that were never reported are taken as 0.
+    `idle=False`. Counts that were never reported are taken as 0. A failed program may have taken work with
+    it, so there is no termination until it is back.
     """
 
     def watch(changes: Changes) -> Array:
         in_flight = changes[sent] * changes.has(sent) - changes[received] * changes.has(received)
-        resting = changes.count(passes(changes, idle, None) | changes.finished)
+        resting = changes.count((passes(changes, idle, None) | changes.finished) & ~changes.failed)
         return np.asarray((resting == changes.size) & (changes.count(in_flight) == 0))
 
     return when(watch, signal, data, name="terminated")

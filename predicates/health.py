@@ -57,10 +57,14 @@ def stalled(seconds: float, signal: str = "stalled") -> Predicate:
         memory, stamps = control.memory, state.stamps
         # While the synchronizer itself was held up, reports could not reach it, so that time does not count.
         elapsed = min(control.now - memory.get("now", 0.0), 2 * period)
-        quiet = np.where(stamps == memory.get("stamps", 0.0), memory.get("quiet", 0.0) + elapsed, 0.0)
+        # At a hub there may be more members than at the last call.
+        was, quiet, named = (
+            np.pad(each, (0, len(stamps) - len(each))) for each in memory.get("rows", np.zeros((3, 0)))
+        )
+        quiet = np.where(stamps == was, quiet + elapsed, 0.0)
         stuck = (quiet >= seconds) & ~state.finished
-        if (stuck & ~memory.get("stuck", np.False_)).any():
+        if (stuck > named).any():
             control.signal(signal, list(state.members[stuck]), repeat=True)
-        memory.update(now=control.now, stamps=stamps, quiet=quiet, stuck=stuck)
+        memory.update(now=control.now, rows=(stamps, quiet, stuck))
 
     return act

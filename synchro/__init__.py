@@ -10,24 +10,45 @@ from synchro.runtime.failure import abort_on_uncaught_exceptions
 
 if TYPE_CHECKING:
     from synchro.core.control import Control
-    from synchro.core.errors import Cancelled, SynchroError
-    from synchro.core.predicate import Predicate, predicate
+    from synchro.core.errors import Cancelled, HubError, SynchroError
+    from synchro.core.predicate import Predicate, on_signal, predicate
     from synchro.core.state import Changes, State
+    from synchro.flow import Flow
+    from synchro.hub import Hub, Member
     from synchro.runtime.app import App
 
-__all__ = ["App", "Cancelled", "Changes", "Control", "Predicate", "State", "SynchroError", "predicate"]
+__all__ = [
+    "App",
+    "Cancelled",
+    "Changes",
+    "Control",
+    "Flow",
+    "Hub",
+    "HubError",
+    "Member",
+    "Predicate",
+    "State",
+    "SynchroError",
+    "on_signal",
+    "predicate",
+]
 
 _HOMES = {
     "App": "runtime.app",
     "Cancelled": "core.errors",
     "Changes": "core.state",
     "Control": "core.control",
+    "Flow": "flow",
+    "Hub": "hub",
+    "HubError": "core.errors",
+    "Member": "hub",
     "Predicate": "core.predicate",
     "State": "core.state",
     "SynchroError": "core.errors",
+    "on_signal": "core.predicate",
     "predicate": "core.predicate",
 }
-_PACKAGES = {"balance", "predicates", "recording", "search", "testing"}
+_PACKAGES = {"balance", "flow", "hub", "launchers", "predicates", "recording", "search", "testing"}
 
 
 def __getattr__(name: str) -> Any:

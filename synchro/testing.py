@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from synchro.core import codec
-from synchro.core.events import SECOND, Confirmed, Event, Handled, Leave, Report, Signal, Step
+from synchro.core.events import SECOND, Confirmed, Event, Handled, Leave, Report, Signal, Step, Upward
 from synchro.core.synchronizer import Synchronizer
 from synchro.runtime.plan import Source, as_sources, load
 
@@ -37,6 +37,8 @@ class Trial:
         self._unhandled: list[Signal] = []
         self.signals: list[Signal] = []
         """All so far."""
+        self.upward: list[Mapping[str, Any]] = []
+        """What the predicates have reported to the hub."""
 
     def report(self, member: int, /, **fields: Any) -> list[Signal]:
         """The member reports these fields."""
@@ -55,6 +57,13 @@ class Trial:
         """The member leaves, as a rank does when its `main` returns."""
         self._members.remove(self._active(member))
         return self._feed(Leave(member, self._tick()))
+
+    def signal(self, name: str, data: Any = None) -> list[Signal]:
+        """The hub sends a signal, which goes to the `on_signal` functions or else to all members."""
+        encoded = codec.encode(data)
+        if not self._core.receive(name, encoded):
+            self._core.send(Signal(name, data, self._core.resolve(None), encoded=encoded))
+        return self._feed()
 
     def handle(self) -> list[Signal]:
         """The members handle the signals so far, which a predicate with `settle` waits for."""
@@ -103,6 +112,7 @@ class Trial:
         time = self._tick()
         confirmations = (Confirmed(member, time) for member in self._members)
         commands = self._core.handle(*events, *confirmations, now=time)
+        self.upward += [command.values for command in commands if isinstance(command, Upward)]
         signals = [command for command in commands if isinstance(command, Signal)]
         for signal in signals:
             signal.data = codec.decode(signal.encoded)  # as a rank would get it

@@ -13,6 +13,18 @@ def shared():
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _history_outside_the_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SYNCHRO_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _history_of_its_own(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("SYNCHRO_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
+
+
 @pytest.fixture
 def mpi(tmp_path):
     """Starts jobs; see jobs.py."""

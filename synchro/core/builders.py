@@ -72,9 +72,12 @@ class Consistent:
     def __init__(self, members: Sequence[int], clocks: Sequence[int], release: Release, shelve: Shelve) -> None:
         self._release = release
         self._backlog = Backlog(lambda rows: rows.records["time"], shelve)
-        self._confirmed = dict.fromkeys(members, -NEVER)
+        self.confirmed = dict.fromkeys(members, -NEVER)
         self._clocks = np.array(clocks) if len({clocks[member] for member in members}) > 1 else None
-        self._latest = -NEVER
+        self.latest = -NEVER
+        """The latest that any row so far can have begun."""
+        self.wanted = -NEVER
+        """A time up to which confirmations are needed, even if no row waits for them."""
         self._swept = -NEVER
         self._overlap = 0
         self.target = -NEVER
@@ -89,29 +92,43 @@ class Consistent:
     def waiting(self) -> bool:
         return bool(self._backlog)
 
+    @property
+    def evaluated(self) -> int:
+        """No state that is still to come begins at or before this time."""
+        return self._swept if self._backlog else min(self.confirmed.values(), default=NEVER)
+
+    def expect(self, member: int, time: int, clock: int) -> None:
+        """A member is new, or back, and has no rows up to `time`."""
+        self.confirmed[member] = time
+        self._swept = min(self._swept, time)
+        if clock or self._clocks is not None:
+            known = np.zeros(0, int) if self._clocks is None else self._clocks
+            self._clocks = np.pad(known, (0, max(self.confirmed) + 1 - len(known)))
+            self._clocks[member] = clock or self._clocks[member]  # rows from its earlier clock may still wait
+
     def add(self, member: int, rows: Rows, bulk_size: int) -> None:
         self._backlog.add(rows, bulk_size)
         records = rows.records
         time = records["time"].item(-1)
-        self._latest = max(self._latest, time if self._clocks is None else time + records["error"].item(-1))
+        self.latest = max(self.latest, time if self._clocks is None else time + records["error"].item(-1))
         self.confirm(member, time)
 
     def confirm(self, member: int, time: int) -> None:
-        if time > self._confirmed[member]:
-            self._confirmed[member] = time
+        if time > self.confirmed[member]:
+            self.confirmed[member] = time
             if time >= self.target:
                 self.awaited.discard(member)
 
     def advance(self) -> None:
-        if self._backlog and (self.hurry or not self.awaited):
-            horizon = min(self._confirmed.values())
+        if (self._backlog or self.wanted > self._swept) and (self.hurry or not self.awaited):
+            horizon = min(self.confirmed.values())
             if horizon > self._swept:
                 self._sweep(horizon)
-            if not self._backlog:
+            if not self._backlog and self.wanted <= horizon:
                 self.awaited.clear()
             elif not self.awaited:
-                self.target = target = max(self._latest, horizon + 1)
-                self.awaited = {member for member, time in self._confirmed.items() if time < target}
+                self.target = target = max(self.latest, self.wanted, horizon + 1)
+                self.awaited = {member for member, time in self.confirmed.items() if time < target}
                 self.rounds += 1
         self.hurry = False
         self._backlog.trim()
@@ -126,7 +143,7 @@ class Consistent:
             count = int(ends.searchsorted(known, "right"))
             if count < len(rows):
                 self._backlog.add(rows.slice(count))
-                self._latest = max(self._latest, ends.item(-1))
+                self.latest = max(self.latest, ends.item(-1))
             if count:
                 self._release(rows.slice(0, count), self._cuts(rows, times, count))
 

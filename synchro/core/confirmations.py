@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable
 
 from synchro.core.builders import Consistent
-from synchro.core.errors import listed
 from synchro.core.events import MILLISECOND, NEVER, SECOND, Ask, Command, Notice, Remind, Silent
 from synchro.core.view import View
 
 PATIENCE = MILLISECOND
 ASK_EVERY = MILLISECOND // 50
 """The least average time between two questions. Without it, each of N members' reports would cost N."""
-ASK_AHEAD = 100 * ASK_EVERY
+ASK_AHEAD = 100
+"""How many questions may be asked ahead of that pace."""
 SILENT_AFTER = SECOND // 4
 NOTICE_AFTER = 5 * SECOND
 
@@ -28,7 +28,9 @@ class _Round:
 
 
 class Confirmations:
-    def __init__(self, emit: Callable[[Command], None]) -> None:
+    def __init__(self, emit: Callable[[Command], None], describe: Callable[[list[int]], str], pace: int) -> None:
+        self._describe = describe
+        self._pace = pace
         self._emit = emit
         self._rounds: list[_Round] = []
         self._unanswered: set[int] = set()
@@ -89,7 +91,7 @@ class Confirmations:
 
     def _ask_and_pay(self, members: set[int], now: int) -> None:
         if members:
-            self._affordable = max(self._affordable, now - ASK_AHEAD) + ASK_EVERY * self.ask(members)
+            self._affordable = max(self._affordable, now - ASK_AHEAD * self._pace) + self._pace * self.ask(members)
 
     def _overdue(self, each: _Round, now: int) -> None:
         awaited, waited = each.builder.awaited, now - each.began
@@ -104,8 +106,8 @@ class Confirmations:
             self._emit(
                 Notice(
                     f"consistent states have been waiting {waited / SECOND:.0f} s for "
-                    f"{listed(sorted(untold))}, which may be in native code that holds the GIL; "
-                    "they go on when it answers"
+                    f"{self._describe(sorted(untold))}, which may be out of reach, or in native code that holds "
+                    "the GIL; they go on when it answers"
                 )
             )
 

@@ -8,20 +8,30 @@ import numpy as np
 
 from synchro.core import codec
 from synchro.core.errors import suggest
-from synchro.core.events import NEVER, SECOND, Signal
+from synchro.core.events import NEVER, SECOND, Signal, Tell, Upward
 from synchro.core.predicate import Predicate
+from synchro.core.rows import Rows
 from synchro.core.state import State
 
 if TYPE_CHECKING:
     from synchro.core.synchronizer import Synchronizer
 
 MAX_NAME = 256
-Targets = int | str | Iterable[int] | None
+MAX_MESSAGE = 128 << 20
+Targets = int | str | Iterable[int] | Iterable[str] | None
 
 
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME:
         raise TypeError(f"the name of a signal is a string of 1 to {MAX_NAME} characters, not {name!r:.80}")
+
+
+def message(name: str, data: Any) -> Tell:
+    """For the hub. One that is too large is refused here, at the sender."""
+    check_name(name)
+    if len(encoded := codec.encode(data)) > MAX_MESSAGE:
+        raise ValueError(f'the message "{name}" takes {len(encoded):,} bytes, and the limit is {MAX_MESSAGE:,}')
+    return Tell(name, encoded)
 
 
 def resolve(to: Targets, count: int, regions: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
@@ -78,12 +88,14 @@ class Control:
         attachment, synchronizer = self._attachment, self._synchronizer
         predicate = attachment.predicate
         name = predicate.signals.get(name, name)
-        targets = attachment.members if to is None else resolve(to, synchronizer.size, synchronizer.regions)
+        everyone = to is None and attachment.open
+        targets = attachment.members if to is None and not everyone else synchronizer.resolve(to)
         encoded = codec.encode(data)
-        key = (name, encoded, targets)
+        key = (name, encoded, None if everyone else targets)  # a member that joins does not make it a new signal
         attachment.signalled.append(key)
-        if targets and (repeat or key not in attachment.standing):
-            signal = Signal(name, data, targets, 0, encoded, predicate.settle, retain, predicate.name)
+        if (targets or everyone) and (repeat or key not in attachment.standing):
+            signal = Signal(name, data, targets, 0, encoded, predicate.settle, retain, predicate.name, everyone)
+            signal.state = attachment.state
             synchronizer.send(signal, attachment)
 
     def given(self, name: str, read: Callable[[], Any]) -> Any:
@@ -93,8 +105,16 @@ class Control:
             given[name] = codec.decode(codec.encode(read()))
         return given[name]
 
-    def report(self, **fields: Any) -> None:
+    def report(self, /, **fields: Any) -> None:
         """Reports this program's state to its hub; does nothing without one."""
+        time = None
+        if (rows := self._attachment.rows) is not None:
+            time = int((rows.records["time"] + rows.records["error"]).max())
+        self._synchronizer.emit(Upward(fields, time))
+
+    def tell(self, name: str, data: Any = None) -> None:
+        """Sends a message to the hub's listener of that name; does nothing without a hub."""
+        self._synchronizer.emit(message(name, data))
 
 
 class Attachment:
@@ -103,10 +123,11 @@ class Attachment:
     def __init__(self, predicate: Predicate, synchronizer: "Synchronizer") -> None:
         self.predicate = predicate
         try:
-            self.members = resolve(predicate.region, synchronizer.size, synchronizer.regions)
+            self.members = synchronizer.resolve(predicate.region)
         except ValueError as error:
             raise ValueError(f"the region of the predicate {predicate.name}: {error}") from None
-        if not self.members:
+        self.open = synchronizer.is_open(predicate.region)
+        if not self.members and not self.open:
             raise ValueError(f"the region of the predicate {predicate.name} has no members")
         self.control = Control(self, synchronizer)
         self.retired = False
@@ -122,9 +143,15 @@ class Attachment:
         self.handled: dict[int, int] = {}
         """With `settle`: by when each member had handled the last signals."""
         self.skipped = False
+        self.state: State | None = None
+        """What the present call was given."""
+        self.rows: Rows | None = None
+        """Its rows, if it is a consistent state that has just begun."""
 
-    def call(self, state: State, afresh: bool = False) -> None:
+    def call(self, state: Any, afresh: bool = False) -> None:
+        """With `on_signal`, `state` is the signal's data."""
         predicate = self.predicate
+        self.state = None if predicate.takes else state
         if afresh or predicate.settle:
             self.standing = frozenset()
         try:

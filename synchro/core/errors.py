@@ -8,6 +8,10 @@ class SynchroError(RuntimeError):
     """The program used synchro in a way that cannot work."""
 
 
+class HubError(SynchroError):
+    """The hub cannot be set up or reached, or has refused this member."""
+
+
 class Cancelled(BaseException):
     """A signal abandoned a cancellable call. Like KeyboardInterrupt, it passes `except Exception`."""
 

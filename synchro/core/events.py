@@ -6,7 +6,10 @@ The events of one member must arrive in the order in which they happened.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from synchro.core.state import State
 
 
 @dataclass(slots=True)
@@ -63,7 +66,23 @@ class Handled:
     number: int
 
 
-Event = Batch | Report | Step | Leave | Confirmed | Handled
+@dataclass(slots=True)
+class Join:
+    """A member of a hub has come. If it has another clock: a stamp, and the times between which it was read."""
+
+    member: int
+    reading: tuple[int, int, int] | None = None
+
+
+@dataclass(slots=True)
+class Depart:
+    """A member of a hub has gone."""
+
+    member: int
+    failed: bool = False
+
+
+Event = Batch | Report | Step | Leave | Confirmed | Handled | Join | Depart
 
 
 @dataclass(slots=True)
@@ -78,6 +97,26 @@ class Signal:
     acknowledge: bool = field(default=False, compare=False, repr=False)
     retain: bool = field(default=False, compare=False, repr=False)
     predicate: str = field(default="", compare=False, repr=False)
+    everyone: bool = field(default=False, compare=False, repr=False)
+    """Whether it is also meant for members that are not known yet."""
+    state: "State | None" = field(default=None, compare=False, repr=False)
+    """What the predicate saw."""
+
+
+@dataclass(slots=True)
+class Upward:
+    """A report to the hub. From a consistent state, it has the time from which that state held."""
+
+    values: Mapping[str, Any]
+    time: int | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(slots=True)
+class Tell:
+    """A message for a listener at the hub."""
+
+    name: str
+    encoded: bytes
 
 
 @dataclass(slots=True)
@@ -118,7 +157,7 @@ class Notice:
     text: str
 
 
-Command = Signal | Ask | Remind | Quiet | Silent | Notice
+Command = Signal | Upward | Tell | Ask | Remind | Quiet | Silent | Notice
 
 MILLISECOND = 10**6
 SECOND = 10**9

@@ -49,6 +49,8 @@ class Field:
 
     def fit(self, value: Any, who: str) -> Any:
         """`value` as it travels: a Python scalar, or a copy in bytes. Nothing is rounded to an integer."""
+        if type(value) is self.kind and (self.kind is float or self.kind is bool):
+            return value
         try:
             if self.kind is object:
                 return codec.encode(value)
@@ -106,11 +108,12 @@ class Schema:
     given   one bit per field that the member has ever reported
     """
 
-    def __init__(self, fields: Mapping[str, Any]) -> None:
+    def __init__(self, fields: Mapping[str, Any], owner: str = "this App") -> None:
         if not isinstance(fields, Mapping):
             raise TypeError(f"state must map the name of each field to its initial value, not {fields!r}")
         if len(fields) > MAX_FIELDS:
             raise ValueError(f"{len(fields)} fields are more than the limit of {MAX_FIELDS}; use an array field")
+        self._owner = owner
         self.fields = {name: Field.of(name, initial) for name, initial in fields.items()}
         self.bits = {name: bit for bit, name in enumerate(self.fields)}
         self.scalars = [field for field in self.fields.values() if not field.bulky]
@@ -152,7 +155,7 @@ class Schema:
     def field(self, name: str, doing: str) -> Field:
         """The field of that name. `doing` starts the error: 'rank 3 reported'."""
         if name not in self.fields:
-            raise UnknownField(f'{doing} "{name}", which is not a field of this App{suggest(name, self.fields)}')
+            raise UnknownField(f'{doing} "{name}", which is not a field of {self._owner}{suggest(name, self.fields)}')
         return self.fields[name]
 
 

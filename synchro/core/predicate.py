@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Function = Callable[["State", "Control"], object]
 Watch = Callable[["Changes"], "Array"]
-Region = str | Iterable[int] | None
+Region = str | Iterable[Any] | None
 
 KINDS = ("consistent", "observed", "step")
 TERMS = ("name", "on", "region", "once", "latest", "settle", "every", "watch", "fields", "signals")
@@ -36,6 +36,8 @@ class Predicate:
     watch: Watch | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
     signals: Mapping[str, str] = field(default_factory=dict)
+    takes: str | None = None
+    """The signal from the hub on which it is called, if `@synchro.on_signal` made it."""
     copy: bool = False
     """Whether `using` made it."""
 
@@ -115,6 +117,13 @@ def predicate(
         return Predicate(function, label, on, region, once, latest, settle, every, watch)
 
     return decorate
+
+
+def on_signal(name: str) -> Callable[[Callable[[Any, "Control"], object]], Predicate]:
+    """Makes `function(data, control)` take that signal from the hub, which then does not go on to the ranks."""
+    if not isinstance(name, str):
+        raise TypeError('name the signal, as in @synchro.on_signal("stop")')
+    return lambda function: replace(predicate("observed")(function), takes=name)
 
 
 def as_predicate(function: Function) -> Predicate:

@@ -1,15 +1,17 @@
 """Runs of local states, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synchro.core.events import Batch, Leave, Report, Step
+from synchro.core.events import NEVER, Batch, Leave, Report, Step
 from synchro.core.fields import Schema
 
 Array = NDArray[Any]
+FAILED = -NEVER
+"""The mark of a member that left without saying so."""
 
 
 class Rows:
@@ -75,6 +77,11 @@ class Rows:
         finished: Array = self.records["mark"] < 0
         return finished
 
+    @property
+    def failed(self) -> Array:
+        failed: Array = self.records["mark"] == FAILED
+        return failed
+
     def take(self, indices: Array) -> "Rows":
         bulk = None if self.bulk is None else self.bulk.take(indices, axis=0)
         return Rows(self.schema, self.records.take(indices), bulk)
@@ -96,6 +103,7 @@ class Unpacker:
         self._bulk = [field.initial for field in schema.bulky]
         self._scalars = {field.name: field.initial for field in schema.scalars}
         self._given = 0
+        self._head = schema.head(member, 0)
         self._steps = 0
 
     def rows(self, batch: Batch) -> Rows:
@@ -116,20 +124,27 @@ class Unpacker:
 
     def batch(self, event: Report | Step | Leave) -> Batch:
         """The batch of one row that a spelt-out event stands for."""
-        schema, mark, bulk = self._schema, 0, []
         if isinstance(event, Report):
-            who = f"member {self._member}"
-            fitted = {
-                name: schema.field(name, f"{who} reported").fit(value, who) for name, value in event.values.items()
-            }
-            for name, value in fitted.items():
-                self._given |= 1 << schema.bits[name]
-                if name in schema.places:
-                    bulk.append((0, schema.places[name], value))
+            return self.pack([(event.time, event.values)], f"member {self._member}")
+        self._steps += 1
+        mark = self._steps if isinstance(event, Step) else -self._steps
+        head = self._schema.head(self._member, self._given, mark)
+        return Batch(self._member, self._schema.row.pack(event.time, head, *self._scalars.values()), (), mark > 0)
+
+    def pack(self, reports: Iterable[tuple[int, Mapping[str, Any]]], who: str) -> Batch:
+        """The batch of some reports, each a time and values, which are checked against the fields."""
+        schema, scalars, doing = self._schema, self._scalars, f"{who} reported"
+        rows: list[bytes] = []
+        bulk = []
+        for time, values in reports:
+            given = self._given
+            for name, value in [(name, schema.field(name, doing).fit(value, who)) for name, value in values.items()]:
+                given |= 1 << schema.bits[name]
+                if name in scalars:
+                    scalars[name] = value
                 else:
-                    self._scalars[name] = value
-        else:
-            self._steps += 1
-            mark = self._steps if isinstance(event, Step) else -self._steps
-        row = schema.row.pack(event.time, schema.head(self._member, self._given, mark), *self._scalars.values())
-        return Batch(self._member, row, bulk, mark > 0)
+                    bulk.append((len(rows), schema.places[name], value))
+            if given != self._given:
+                self._given, self._head = given, schema.head(self._member, given)
+            rows.append(schema.row.pack(time, self._head, *scalars.values()))
+        return Batch(self._member, b"".join(rows), bulk)

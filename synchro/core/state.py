@@ -9,7 +9,7 @@ from synchro.core.events import SECOND
 from synchro.core.rows import Array, Rows
 
 
-class Members(tuple[int, ...]):
+class Members(tuple[Any, ...]):
     """A tuple of members that also takes a mask or an array of rows as its index."""
 
     __slots__ = ()
@@ -19,7 +19,7 @@ class Members(tuple[int, ...]):
             return Members(np.array(self)[index].tolist())
         return super().__getitem__(index)
 
-    def tolist(self) -> list[int]:
+    def tolist(self) -> list[Any]:
         return list(self)
 
 
@@ -43,6 +43,11 @@ class State:
         fields = ", ".join(f"{name}={self._rows[name]}" for name in self._rows.schema.fields)
         return f"State(members={self.members}, time={self.time:.6f}, {fields})"
 
+    @property
+    def rows(self) -> Rows:
+        """The packed form, as a recording stores it."""
+        return self._rows
+
     def has(self, field: str) -> Array:
         """The members that have reported this field; the others still show its initial value."""
         return self._rows.has(self._names.get(field, field))
@@ -56,6 +61,11 @@ class State:
     def finished(self) -> Array:
         """The members that have left. They keep their last values."""
         return self._rows.finished
+
+    @property
+    def failed(self) -> Array:
+        """Those of the finished programs that crashed, or that the hub gave up for dead."""
+        return self._rows.failed
 
     @property
     def stamps(self) -> Array:
@@ -73,18 +83,17 @@ class State:
         """In a step state, the number of the safepoint, from 1."""
         return max(0, int(self._rows.records["mark"].max()))
 
-    def argmin(self, field: str) -> int:
+    def argmin(self, field: str) -> Any:
         """The member with the smallest value."""
         return self._member(field, np.argmin)
 
-    def argmax(self, field: str) -> int:
+    def argmax(self, field: str) -> Any:
         """The member with the largest value."""
         return self._member(field, np.argmax)
 
-    def _member(self, field: str, choose: Callable[[Array], Any]) -> int:
+    def _member(self, field: str, choose: Callable[[Array], Any]) -> Any:
         values = self[field]
-        member: int = self.members[np.unravel_index(choose(values), values.shape)[0]]
-        return member
+        return self.members[np.unravel_index(choose(values), values.shape)[0]]
 
 
 class Changes:
@@ -95,7 +104,7 @@ class Changes:
     over the states of the run.
     """
 
-    def __init__(self, before: Rows, rows: Rows, slots: Array, cuts: Array) -> None:
+    def __init__(self, before: Rows, rows: Rows, slots: Array, cuts: Array, growing: bool) -> None:
         self._rows = Rows.join([before, rows])
         self._slots = slots
         self._cuts = cuts
@@ -103,6 +112,8 @@ class Changes:
         self.names: Mapping[str, str] = {}
         self.size = len(before)
         """The number of members."""
+        self.growing = growing
+        """Whether more may come, as they do at a hub."""
         self.previous: Any = None
         """What this watch gave for the state before the run; None at first."""
 
@@ -119,6 +130,10 @@ class Changes:
     @property
     def finished(self) -> Array:
         return self._rows.finished
+
+    @property
+    def failed(self) -> Array:
+        return self._rows.failed
 
     def count(self, values: Array) -> Array:
         """For each state, the sum over its members of `values`, which are booleans or integers."""

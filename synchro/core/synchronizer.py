@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from synchro.core import codec
 from synchro.core.backlog import Shelve, keep_in_memory
 from synchro.core.builders import Consistent, Observed, Steps
-from synchro.core.confirmations import Confirmations
-from synchro.core.control import Attachment, resolve
+from synchro.core.confirmations import ASK_EVERY, Confirmations
+from synchro.core.control import Attachment, Targets, resolve
+from synchro.core.errors import listed
 from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
 from synchro.core.fields import Schema
 from synchro.core.predicate import Function, as_predicate
-from synchro.core.rows import Unpacker
-from synchro.core.timeline import Timeline
+from synchro.core.rows import Rows, Unpacker
+from synchro.core.timeline import IDLE_REFRESH, Timeline
 from synchro.core.view import View
 
 Builder = Observed | Steps | Consistent
@@ -40,6 +42,10 @@ class Synchronizer:
     precise  keep clock errors small even if no predicate needs it
     """
 
+    ask_every = ASK_EVERY
+    idle_refresh = IDLE_REFRESH
+    owner = "this App"
+
     def __init__(
         self,
         members: int,
@@ -53,24 +59,30 @@ class Synchronizer:
         shelve: Shelve = keep_in_memory,
         precise: bool = False,
     ) -> None:
-        self.size = members
-        self.schema = Schema(fields)
+        self.size = 0
+        self.schema = Schema(fields, self.owner)
         self.regions = named_regions(regions, members)
         self.start = self.now = start
         self.finished: set[int] = set()
         self.given: dict[str, Any] = {}
         """What predicates have read from outside the run."""
         self._commands: list[Command] = []
-        self._emit = emit or self._commands.append
+        self.emit = emit or self._commands.append
         self._reports = self._signals = 0
-        self._unpackers = [Unpacker(self.schema, member) for member in range(members)]
-        self._confirmations = Confirmations(self._emit)
+        self._unpackers: list[Unpacker] = []
+        self._confirmations = Confirmations(self.emit, self.describe, self.ask_every)
         self._builders: dict[View, Builder] = {}
-        self._for_reports: list[list[Observed | Consistent]] = [[] for _ in range(members)]
-        self._for_steps: list[list[Steps]] = [[] for _ in range(members)]
-        self._for_confirmations: list[list[Consistent]] = [[] for _ in range(members)]
+        self._for_reports: list[list[Observed | Consistent]] = []
+        self._for_steps: list[list[Steps]] = []
+        self._for_confirmations: list[list[Consistent]] = []
+        for _ in range(members):
+            self._add_member()
         clocks = clocks or [0] * members
-        attached = [self._attach(Attachment(as_predicate(each), self), clocks, shelve) for each in predicates]
+        attachments = [Attachment(as_predicate(each), self) for each in predicates]
+        self._takers = [each for each in attachments if each.predicate.takes]
+        attached = [self._attach(each, clocks, shelve) for each in attachments if not each.predicate.takes]
+        self._consistent = [each for each in self._builders.values() if isinstance(each, Consistent)]
+        self._demanded = NEVER
         self._timed = [pair for pair in attached if pair[0].predicate.every]
         self._settling = [pair for pair in attached if pair[0].predicate.settle]
         self._timers_due = min((attachment.due for attachment, _ in self._timed), default=NEVER)
@@ -78,29 +90,58 @@ class Synchronizer:
         self.wants_steps = "step" in kinds
         self.wants_confirmations = "consistent" in kinds
         quiet = self.wants_confirmations and len(set(clocks)) > 1
-        self._timeline = Timeline(clocks, precise or quiet, quiet, self._confirmations.ask, self._emit)
+        ask = self._confirmations.ask
+        self._timeline = Timeline(clocks, precise or quiet, quiet, ask, self.emit, self.describe, self.idle_refresh)
+
+    def _add_member(self) -> None:
+        self._unpackers.append(Unpacker(self.schema, self.size))
+        for route in (self._for_reports, self._for_steps, self._for_confirmations):
+            route.append([])
+        self.size += 1
 
     def _attach(self, attachment: Attachment, clocks: Sequence[int], shelve: Shelve) -> tuple[Attachment, View]:
         kind, members = attachment.predicate.on, attachment.members
-        view = next((each for each in self._builders if (each.kind, each.members) == (kind, members)), None)
+        labels = {member: self.label(member) for member in members}
+        same = (kind, tuple(labels.values()), attachment.open)
+        view = next((each for each in self._builders if (each.kind, each.members, each.open) == same), None)
         if view is None:
-            view = View(kind, members, self.size, self.schema, self.start)
+            view = View(kind, labels, attachment.open, self.schema, self.start)
             builder: Builder
-            routes: list[list[list[Any]]]
             if kind == "observed":
-                builder, routes = Observed(view.advance), [self._for_reports]
+                builder = Observed(view.advance)
             elif kind == "step":
-                builder, routes = Steps(members, view.advance, shelve), [self._for_steps]
+                builder = Steps(members, view.advance, shelve)
             else:
                 builder = Consistent(members, clocks, view.advance, shelve)
-                routes = [self._for_reports, self._for_confirmations]
                 self._confirmations.follow(builder, view)
             self._builders[view] = builder
-            for route in routes:
-                for member in members:
-                    route[member].append(builder)
+            for member in members:
+                self._route(member, builder)
         view.attachments.append(attachment)
         return attachment, view
+
+    def _route(self, member: int, builder: Builder) -> None:
+        if isinstance(builder, Steps):
+            self._for_steps[member].append(builder)
+        else:
+            self._for_reports[member].append(builder)
+        if isinstance(builder, Consistent):
+            self._for_confirmations[member].append(builder)
+
+    def resolve(self, to: Targets) -> tuple[int, ...]:
+        return resolve(to, self.size, self.regions)
+
+    def label(self, member: int) -> object:
+        """What predicates call a member."""
+        return member
+
+    def describe(self, members: Iterable[int]) -> str:
+        """What messages call some members."""
+        return listed(members)
+
+    def is_open(self, region: object) -> bool:
+        """Whether members may be added to this region."""
+        return False
 
     @property
     def ready(self) -> bool:
@@ -110,7 +151,27 @@ class Synchronizer:
     @property
     def deadline(self) -> int:
         """When `handle` must be called next, even with no event."""
-        return min(self._confirmations.deadline, self._timeline.deadline, self._timers_due)
+        return min(self._confirmations.deadline, self._timeline.deadline, self._timers_due, self._demanded)
+
+    @property
+    def evaluated(self) -> int:
+        """The time up to which the predicates have seen every consistent state."""
+        return min((builder.evaluated for builder in self._consistent), default=NEVER)
+
+    def demand(self, time: int) -> None:
+        """Has `evaluated` reach `time`, even if no member reports."""
+        for builder in self._consistent:
+            if time > builder.wanted:
+                builder.wanted, self._demanded = time, self.now
+
+    def receive(self, name: str, encoded: bytes) -> bool:
+        """Gives a signal from above to the `on_signal` functions. False if there is none for it."""
+        taken = False
+        for attachment in self._takers:
+            if attachment.predicate.signals.get(takes := str(attachment.predicate.takes), takes) == name:
+                taken = True
+                attachment.call(codec.decode(encoded), afresh=True)
+        return taken
 
     def statistics(self) -> dict[str, Any]:
         """Counts so far. A state is missed when the clocks cannot show that it existed."""
@@ -126,7 +187,7 @@ class Synchronizer:
         """Takes the events that have arrived by `now`, and calls the predicates on the states they complete."""
         if now is None:
             now = self.now
-        self.now = now
+        self.now, self._demanded = now, NEVER
         answered: list[int] = []
         acknowledgements: list[Handled] = []
         for event in events:
@@ -138,7 +199,7 @@ class Synchronizer:
             elif isinstance(event, Handled):
                 acknowledgements.append(event)
             else:
-                self._take(self._unpackers[event.member].batch(event))
+                self._spelt_out(event)
         self._confirmations.before(now)
         for builder in self._builders.values():
             builder.advance()
@@ -159,13 +220,19 @@ class Synchronizer:
         signal.number = self._signals
         if attachment and signal.acknowledge:
             attachment.unhandled |= {(member, signal.number) for member in signal.to if member not in self.finished}
-        self._emit(signal)
+        self.emit(signal)
+
+    def _spelt_out(self, event: Any) -> None:
+        self._take(self._unpackers[event.member].batch(event))
+
+    def _rows(self, batch: Batch) -> Rows:
+        """On the shared timeline."""
+        rows = self._unpackers[batch.member].rows(batch)
+        return self._timeline.map(batch.member, rows, self.now) if batch.member in self._timeline.foreign else rows
 
     def _take(self, batch: Batch) -> None:
         member = batch.member
-        rows = reports = self._unpackers[member].rows(batch)
-        if member in self._timeline.foreign:
-            rows = reports = self._timeline.map(member, rows, self.now)
+        rows = reports = self._rows(batch)
         leaves = self.schema.ends_by_leaving(batch.rows)
         bulk_size = sum(len(data) for _, _, data in batch.bulk) if batch.bulk else 0
         if batch.has_steps:

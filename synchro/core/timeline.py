@@ -36,8 +36,12 @@ class Timeline:
         quiet: bool,
         ask: Callable[[Sequence[int]], object],
         emit: Callable[[Command], None],
+        describe: Callable[[list[int]], str] = listed,
+        idle_refresh: int = IDLE_REFRESH,
     ) -> None:
-        self._precise = precise
+        self._describe = describe
+        self._idle_refresh = idle_refresh
+        self.precise = precise
         self._quiet = quiet
         self._ask = ask
         self._emit = emit
@@ -68,7 +72,7 @@ class Timeline:
         clock.stamps[member] = stamp = times.item(-1)
         self._cap(member, stamp, now)
         clock.bounds.map(times, records["error"])
-        if self._precise:
+        if self.precise:
             if now >= self._busy_until:
                 self._spread(now)
             self._busy_until = now + IDLE_REFRESH
@@ -91,6 +95,22 @@ class Timeline:
         if member in self.foreign:
             del self.foreign[member].stamps[member]
 
+    def add(self, member: int, stamp: int, asked: int, answered: int) -> None:
+        """A member comes with a clock of its own, and a first reading of it."""
+        self.foreign[member] = clock = _Clock()
+        clock.stamps[member] = stamp
+        self._clocks.append(clock)
+        self._unread += 1
+        self.read(member, stamp, asked, answered)
+        self._spread(answered)
+
+    def remove(self, member: int) -> None:
+        """Forgets a member that came by `add`."""
+        if clock := self.foreign.pop(member, None):
+            self._clocks.remove(clock)
+            self._unread -= clock.bounds.readings < FIRST_READINGS
+            self._spread(self.deadline)
+
     def read(self, member: int, stamp: int, asked: int, answered: int) -> None:
         """Takes the round trip of one question to a member with a foreign clock."""
         clock = self.foreign[member]
@@ -110,14 +130,14 @@ class Timeline:
     def _blame(self, member: int) -> None:
         self._emit(
             Notice(
-                f"the clock of {listed([member])} jumped, or drifts faster than was assumed; the consistent "
+                f"the clock of {self._describe([member])} jumped, or drifts faster than was assumed; the consistent "
                 "states around this time may not have existed, and the assumption is now wider"
             )
         )
         self._ask([member])
 
     def tick(self, now: int) -> None:
-        refresh = BUSY_REFRESH if now < self._busy_until else IDLE_REFRESH
+        refresh = BUSY_REFRESH if now < self._busy_until else self._idle_refresh
         while self._due[0][0] <= now:
             due, index = self._due[0]
             clock = self._clocks[index]
@@ -134,7 +154,7 @@ class Timeline:
         """Reads the clocks soon, one after another: answers that queue up make poor readings."""
         count = len(self._clocks)
         self._due = [(now + BUSY_REFRESH * index // count, index) for index in range(count)]
-        self.deadline = now
+        self.deadline = now if count else NEVER
 
     def _place_window(self, clock: _Clock) -> None:
         """Keeps the clock's stamps clear of the instants at which all members' states are certain."""

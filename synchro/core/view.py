@@ -1,6 +1,6 @@
 """One kind of state for one region: its table of local states, and the calls of its predicates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,34 @@ from synchro.core.state import Changes, Members, State
 
 
 class View:
-    def __init__(self, kind: str, members: tuple[int, ...], size: int, schema: Schema, start: int) -> None:
+    """`members` maps the index of each to what predicates call it. If `open`, more may be added."""
+
+    def __init__(self, kind: str, members: Mapping[int, object], open: bool, schema: Schema, start: int) -> None:
         self.kind = kind
-        self.members = Members(members)
+        self.open = open
+        self.members = Members(members.values())
         self.attachments: list[Attachment] = []
         self.seen = 0
         self.missed = 0
         self._start = start
-        self._slots = np.zeros(size, np.intp)
+        self._slots = np.zeros(max(members, default=0) + 1, np.intp)
         self._slots[list(members)] = range(len(members))
-        self._slot_of = self._slots.tolist()
-        initial = Rows.initial(schema, members, start)
-        self._bytes = bytearray(initial.records)
-        self._table = Rows(schema, np.frombuffer(self._bytes, schema.dtype), initial.bulk)
+        self._slot_of: Sequence[int] = self._slots.tolist()
+        self._lay_out(Rows.initial(schema, list(members), start))
         self._newest = self._snapshot()
+
+    def _lay_out(self, rows: Rows) -> None:
+        self._bytes = bytearray(rows.records)
+        self._table = Rows(rows.schema, np.frombuffer(self._bytes, rows.schema.dtype), rows.bulk)
+
+    def add(self, member: int, label: object) -> None:
+        """An open view has all members, so their slots are their indices."""
+        row = Rows.initial(self._table.schema, [member], self._start)
+        self.members = Members((*self.members, label))
+        self._slots = np.arange(member + 1)
+        self._slot_of = range(member + 1)
+        self._lay_out(Rows.join([self._table, row]))
+        self._newest = Rows.join([self._newest, row])
 
     def advance(self, rows: Rows, cuts: Sequence[int] | Array) -> None:
         """Applies `rows`, and offers the predicates the state after each of `cuts`."""
@@ -53,13 +67,14 @@ class View:
 
         `current` says that no newer state is waiting, so that this one still holds.
         """
-        if attachment.retired:
+        if attachment.retired or not self.members:
             return
         if attachment.unhandled or (attachment.handled and self._predates(attachment.handled, current)):
             attachment.skipped = attachment.skipped or not timer
             return
         if attachment.handled:
             attachment.handled, attachment.skipped = {}, False
+        attachment.rows = None if timer or self.kind != "consistent" else self._newest
         attachment.call(State(self._newest, self.members, self._start, attachment.predicate.fields), timer)
 
     def _predates(self, handled: dict[int, int], current: bool) -> bool:
@@ -81,7 +96,8 @@ class View:
             if attachment.predicate.watch:
                 if changes is None:
                     places = np.arange(len(cuts)) if isinstance(cuts, range) else np.asarray(cuts)
-                    changes = Changes(self._table, rows, self._slots.take(rows.records["member"]), places)
+                    slots = self._slots.take(rows.records["member"])
+                    changes = Changes(self._table, rows, slots, places, self.open)
                 chosen = _watch(attachment, changes, places)
             elif attachment.predicate.latest:
                 chosen = {int(cuts[-1]): None}

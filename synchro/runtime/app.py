@@ -9,12 +9,12 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
-from synchro.core.control import Targets, check_name, resolve
+from synchro.core.control import Targets, check_name, message, resolve
 from synchro.core.errors import Cancelled, SynchroError
 from synchro.core.fields import Schema
 from synchro.core.rows import Array
@@ -31,6 +31,15 @@ from synchro.runtime.worker import Worker
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Handler = TypeVar("Handler", bound=Callable[[Any], object])
+
+
+class Membership(NamedTuple):
+    """A program's place in a hub."""
+
+    name: str
+    attempt: int
+    """Counts from 1, for each start under this name."""
+    services: dict[str, Any]
 
 
 class App:
@@ -227,6 +236,16 @@ class App:
         run = self._running("send()")
         ranks = resolve(to, self.workers, self._regions)
         run.send(name, data, [rank for rank in ranks if rank != run.rank] if to is None else ranks)
+
+    @property
+    def hub(self) -> Membership | None:
+        """Inside `main`: this program's place in its hub, or None if it has none."""
+        membership = self._running("app.hub").membership
+        return Membership(**membership) if membership else None
+
+    def tell(self, name: str, data: Any = None) -> None:
+        """Sends a message to the hub's listener of that name; does nothing without a hub."""
+        self._running("tell()").tell(message(name, data))
 
     def flag(self, name: str) -> Array:
         """A one-element int32 array that such a signal sets to 1, even while a kernel runs without the GIL.

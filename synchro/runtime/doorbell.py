@@ -75,9 +75,10 @@ class Sleeper:
     def __init__(self, descriptors: Sequence[int]) -> None:
         self._wakeups, self._waker = socket.socketpair()
         self._waker.setblocking(False)
-        self._woken = (self._wakeups.fileno(), select.POLLIN)
+        self.fd = self._wakeups.fileno()
+        self._woken = (self.fd, select.POLLIN)
         self._poll = select.poll()
-        self.listen([self._wakeups.fileno(), *descriptors])
+        self.listen([self.fd, *descriptors])
 
     def listen(self, descriptors: Sequence[int]) -> None:
         for descriptor in descriptors:

@@ -12,6 +12,9 @@ from typing import Any, NoReturn
 CHECKPOINTED = 75
 INTERRUPTED = 130
 
+exits: list[BaseException] = []
+"""The SystemExit with which the program ends, where synchro saw it pass."""
+
 
 def world() -> Any:
     """The world communicator, if MPI is running and there are other ranks that could be left waiting."""
@@ -35,6 +38,17 @@ def describe(error: BaseException, who: str) -> tuple[str, int]:
     if not error.__traceback__:  # it was never raised, so show how the program got here
         lines[:0] = ["Traceback (most recent call last):\n", *traceback.format_stack()[:-1]]
     return f"synchro: {who} {verb}:\n" + "".join(lines), status
+
+
+def ending(error: BaseException | None) -> str:
+    """How a member of a hub has ended, if this is what ended it."""
+    code = (error.code or 0) if isinstance(error, SystemExit) else int(error is not None)
+    return "finished" if code == 0 else "checkpointed" if code == CHECKPOINTED else "failed"
+
+
+def cause() -> BaseException | None:
+    """At exit: the exception that is ending this process, as far as Python lets that be known."""
+    return getattr(sys, "last_value", None) or (exits[-1] if exits else None)
 
 
 def say(text: str) -> None:

@@ -39,6 +39,36 @@ def here() -> Place:
     return Place(uuid.uuid4().hex, socket.gethostname()[:64])
 
 
+class Process(NamedTuple):
+    """Within one `place`, no other process ever has the same `pid` and `started`."""
+
+    place: str
+    pid: int
+    started: int
+
+
+def _identify(pid: int) -> Process | None:
+    """None if it has ended. Without Linux's /proc, the place is one that nothing matches."""
+    try:
+        place = here().clock + os.readlink("/proc/self/ns/pid") + str(os.getuid())
+    except OSError:
+        return Process(uuid.uuid4().hex, pid, 0)
+    try:
+        state, *numbers = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (OSError, ValueError):
+        return None
+    return None if state in (b"Z", b"X") else Process(place, pid, int(numbers[18]))
+
+
+def process() -> Process:
+    return _identify(os.getpid()) or Process("", 0, 0)
+
+
+def has_ended(other: Process) -> bool:
+    """True only where that is certain."""
+    return other.place == process().place and _identify(other.pid) != other
+
+
 def interfaces() -> list[str]:
     """This host's IPv4 addresses with their masks, loopback aside. No other host is contacted."""
     import psutil

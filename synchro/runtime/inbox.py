@@ -54,7 +54,7 @@ class Letter:
 class Inbox:
     """Either thread puts, and the main thread takes, both under the worker's lock."""
 
-    def __init__(self, listeners: Listeners, rank: int, acknowledge: Callable[[int], None]) -> None:
+    def __init__(self, listeners: Listeners, owner: str, acknowledge: Callable[[int], None]) -> None:
         self.listeners = listeners
         self.kept: dict[str, deque[Letter]] = {}
         self.handled: dict[str, deque[Letter]] = {}
@@ -62,7 +62,7 @@ class Inbox:
         self.sequence = 0
         self.taken: Counter[str] = Counter()
         """Of the direct signals."""
-        self._rank = rank
+        self._owner = owner
         self._acknowledge = acknowledge
         self._sizes: Counter[str] = Counter()
         self._dropped: Counter[str] = Counter()
@@ -84,7 +84,7 @@ class Inbox:
     def take(self, name: str) -> Letter:
         if name in self._dropped:
             raise SynchroError(
-                f'rank {self._rank} lost {self._dropped[name]:,} signals "{name}": a rank keeps at most '
+                f'{self._owner} lost {self._dropped[name]:,} signals "{name}": it keeps at most '
                 f"{MAX_KEPT:,} of one name, and {MAX_KEPT_BYTES >> 30} GiB, that nothing has taken"
             )
         letter = self._pop(name)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from synchro.core.errors import SynchroError
-from synchro.runtime import guard
+from synchro.runtime import failure, guard
 from synchro.runtime.plan import Plan
 from synchro.runtime.server import Server
 from synchro.runtime.worker import Unwind, Worker
@@ -27,10 +27,15 @@ def take_part(plan: Plan, work: Callable[[Worker], Result], served: Callable[[di
         stack.callback(_running.release)
         meeting = Meeting()
         stack.callback(meeting.part)
-        if meeting.rank < meeting.workers:
-            return _work(meeting, plan, work)
-        server = Server(meeting, plan)
-        server.serve(server.fail)
+        failure.exits.clear()
+        try:
+            if meeting.rank < meeting.workers:
+                return _work(meeting, plan, work)
+            server = Server(meeting, plan)
+            server.serve(server.fail)
+        except SystemExit as error:
+            failure.exits.append(error)
+            raise
         served(server.statistics)
         return None
 

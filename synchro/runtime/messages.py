@@ -11,12 +11,16 @@ LEFT: Final = 4  # how it called sys.exit, if it did; names sent, names taken, n
 FAILED: Final = 5  # a traceback and an exit status
 OS_SIGNAL: Final = 6  # its number
 INTERRUPTED: Final = 7  # the main thread has seen the Ctrl-C
+TELL: Final = 15  # the name and encoded data of a message for the hub
+WAITING: Final = 16  # what the main thread has been waiting for since the previous WHERE, or None
 
 # To a worker.
-START: Final = 8  # whether steps are wanted
+START: Final = 8  # whether steps are wanted, and the encoded membership of a hub
 SIGNAL: Final = 9  # name, encoded data, number among those sent to all (or 0), number to acknowledge (or 0)
 ASK: Final = 10  # the synchronizer's time
 QUIET: Final = 11  # start, width and period of the quiet window
 SILENT: Final = 12  # the ranks that consistent states are waiting for
 INTERRUPT: Final = 13  # the synchronizer got a Ctrl-C
 END: Final = 14  # encoded statistics
+WHERE: Final = 17
+STUCK: Final = 18  # why a wait can never end

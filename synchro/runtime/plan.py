@@ -55,7 +55,7 @@ def load(sources: Iterable[Source]) -> list[Predicate]:
     found: list[Predicate] = []
     for source in sources:
         if isinstance(source, (str, os.PathLike)):
-            source = _import_file(Path(source).resolve())
+            source = import_file(Path(source).resolve())
         found += _in_module(source) if isinstance(source, ModuleType) else [as_predicate(source)]
     return list(dict.fromkeys(found))
 
@@ -78,7 +78,7 @@ def _is_imported(predicate: Predicate, into: ModuleType) -> bool:
     return home is not into and any(value is predicate for value in vars(home).values())
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
     for module in list(sys.modules.values()):
         if isinstance(module, ModuleType) and vars(module).get("__file__") == str(path):
             return module

@@ -11,7 +11,8 @@ from typing import Any
 from mpi4py import MPI
 
 from synchro.core import codec
-from synchro.core.errors import Cancelled, SynchroError, listed, suggest
+from synchro.core.errors import Cancelled, HubError, SynchroError, listed, suggest
+from synchro.core.events import Tell
 from synchro.runtime import board, failure, interrupts, messages
 from synchro.runtime.delivery import LOCK, Wait
 from synchro.runtime.guard import guarded
@@ -36,9 +37,10 @@ class Run:
         self.number = worker.opened
         worker.opened += 1
         self.slot = board.unshared() if self.number else worker.meeting.slots.get(self.rank, board.unshared())
-        self.inbox = Inbox(listeners, self.rank, self._acknowledge)
+        self.inbox = Inbox(listeners, f"rank {self.rank}", self._acknowledge)
         self.cancelled: Cancelled | None = None
         self.statistics: dict[str, Any] | None = None
+        self.membership: dict[str, Any] | None = None
         self._synchronizer = worker.meeting.workers
         self._safepoints = Safepoints(worker, self.inbox, private)
         self._wants_steps: bool | None = None
@@ -125,7 +127,7 @@ class Run:
         elif kind == messages.SILENT:
             self._silent = message[2]
         elif kind == messages.START:
-            self._wants_steps = message[2]
+            self._wants_steps, self.membership = message[2], codec.decode(message[3])
         elif kind == messages.END:
             self.statistics = codec.decode(message[2])
 
@@ -167,6 +169,12 @@ class Run:
         for rank in behind:
             self._drain(rank, MAX_SEND_BACKLOG)
 
+    def tell(self, told: Tell) -> None:
+        if not self.batching:
+            self.require_main_thread("tell(), where MPI lacks THREAD_MULTIPLE,")
+        if self.membership and self.worker.tell(messages.TELL, self.number, told.name, told.encoded):
+            self._drain(self._synchronizer, MAX_SEND_BACKLOG * self.batching)
+
     def wait(self, name: str, timeout: float | None) -> Any:
         worker, inbox = self.worker, self.inbox
         delivery = worker.delivery
@@ -193,8 +201,15 @@ class Run:
 
     def wait_until(self, done: Callable[[], object], timeout: float | None, what: str) -> None:
         self._check_wait()
-        began, told = time.monotonic(), ""
-        while not self.worker.sleep_until(done, _remaining(began, timeout)):
+        began, told, worker = time.monotonic(), "", self.worker
+        worker.stuck = None
+
+        def over() -> object:
+            if not (result := done()) and worker.stuck:
+                raise HubError(worker.stuck)
+            return result
+
+        while not worker.sleep_until(over, _remaining(began, timeout)):
             hint = self._hint(what)
             if _remaining(began, timeout) <= 0:
                 raise TimeoutError(f"rank {self.rank} waited {timeout} s for {what}{hint}")

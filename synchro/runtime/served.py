@@ -15,10 +15,13 @@ from synchro.core.events import (
     Confirmed,
     Event,
     Handled,
+    Notice,
     Quiet,
     Remind,
     Signal,
     Silent,
+    Tell,
+    Upward,
 )
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.writer import Recorder
@@ -26,6 +29,7 @@ from synchro.runtime import board, failure, messages
 from synchro.runtime.hosts import now
 from synchro.runtime.link import Message
 from synchro.runtime.plan import Plan, load
+from synchro.runtime.relay import Above, Debt, Incoming
 from synchro.runtime.shelf import Shelf
 from synchro.runtime.world import Meeting
 
@@ -34,17 +38,22 @@ WAVE = 5 * SECOND
 
 
 class Served:
-    def __init__(self, number: int, plan: Plan, meeting: Meeting, send: Callable[[int, Message], None]) -> None:
+    def __init__(
+        self, number: int, plan: Plan, meeting: Meeting, send: Callable[[int, Message], None], above: Above | None
+    ) -> None:
         clocks = meeting.clocks
         self.plan = plan
         self.events: list[Event] = []
         self.left = 0
         self._number = number
         self._send = send
+        self._above = above
+        self._debt: Debt | None = None  # of the signal from the hub that is being passed on
+        self._debts: dict[tuple[int, int], Debt] = {}
         self._remind = meeting.server_link.remind
         self._batches = [0] * len(clocks)
         self._size = len(clocks)
-        self._started = False
+        self.started = False
         self._sequence = 0
         self._signalled: set[str] = set()
         self._sent: Counter[str] = Counter()
@@ -75,25 +84,44 @@ class Served:
             self.events.append(Confirmed(source, message[2], message[3], arrived))
         elif kind == messages.HANDLED:
             self.events.append(Handled(source, *message[2:]))
+            if debt := self._debts.pop((source, message[3]), None):
+                debt.pay()
+        elif kind == messages.TELL:
+            self._emit(Tell(*message[2:]))
         elif kind == messages.OS_SIGNAL:
             self.translate(source, message[2])
         elif kind == messages.LEFT:
             self.left += 1
+            for key in [key for key in self._debts if key[0] == source]:
+                self._debts.pop(key).pay()
             self._sent.update(message[3])
             self._taken.update(message[4])
             self._listened.update(message[5])
 
     def advance(self, time: int) -> None:
         events, self.events = self.events, []
-        for rank, slot in self._slots if self._started else ():
+        for rank, slot in self._slots if self.started else ():
             if slot[0] == self._batches[rank]:
                 events.append(Confirmed(rank, time - board.MARGIN))
         if self.recorder:
             self.recorder.events(time, events)
         self.core.handle(*events, now=time)
-        if not self._started and self.core.ready:
-            self._started = True
-            self._broadcast(messages.START, self.core.wants_steps or bool(self.recorder))
+        if not self.started and self.core.ready:
+            self.started = True
+            membership = codec.encode(self._above and self._above.membership)
+            self._broadcast(messages.START, self.core.wants_steps or bool(self.recorder), membership)
+
+    def receive(self, incoming: Incoming, debt: Debt | None) -> bool:
+        """Whether an `on_signal` function takes this signal from the hub."""
+        self._debt, self.core.now = debt, now()
+        taken = self.core.receive(incoming.name, incoming.encoded)
+        self._debt = None
+        return taken
+
+    def pass_on(self, incoming: Incoming, debt: Debt | None) -> None:
+        self._debt = debt
+        self.core.send(Signal(incoming.name, None, tuple(range(self._size)), encoded=incoming.encoded, predicate="hub"))
+        self._debt = None
 
     def translate(self, rank: int, number: int) -> None:
         """A rank got one of the App's `os_signals`."""
@@ -124,6 +152,9 @@ class Served:
     def _emit(self, command: Command) -> None:
         if isinstance(command, Signal):
             self._signal(command)
+        elif isinstance(command, Upward | Tell):
+            if self._above:
+                self._above.send(command)
         elif isinstance(command, Ask):
             for rank in command.to:
                 self._send(rank, (messages.ASK, self._number, now()))
@@ -135,7 +166,7 @@ class Served:
         elif isinstance(command, Silent):
             others = [rank for rank in range(self._size) if rank not in command.members]
             self._broadcast(messages.SILENT, command.members, to=others)
-        else:
+        elif isinstance(command, Notice):
             failure.say(command.text)
 
     def _signal(self, signal: Signal) -> None:
@@ -143,10 +174,13 @@ class Served:
         targets = [rank for rank in signal.to if rank not in finished] if finished else signal.to
         if len(targets) == self._size - len(finished):
             sequence = self._sequence = self._sequence + 1
-        number = signal.number * signal.acknowledge
+        number = signal.number * bool(signal.acknowledge or self._debt or self.recorder)
         message = (messages.SIGNAL, self._number, signal.name, signal.encoded, sequence, number)
         for rank in targets:
             self._send(rank, message)
+        if debt := self._debt:
+            debt.open += len(targets)
+            self._debts |= {(rank, number): debt for rank in targets}
         self._signalled.add(signal.name)
         if self.recorder:
             self.recorder.signal(self.core.now, signal)

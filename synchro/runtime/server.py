@@ -6,17 +6,19 @@ import signal
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
+from math import inf
 from types import FrameType
 from typing import Any, NoReturn
 
 from synchro.core.errors import SynchroError, listed
 from synchro.core.events import NEVER, SECOND
-from synchro.runtime import failure, interrupts, messages
+from synchro.runtime import failure, interrupts, messages, relay
 from synchro.runtime.doorbell import SHORTEST_POLL, Sleeper
 from synchro.runtime.hosts import now
 from synchro.runtime.link import Message, Ready
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.served import Served
+from synchro.runtime.standstill import LONGEST, Standstill
 from synchro.runtime.world import Meeting
 
 MAX_BACKLOG = 4 << 30
@@ -40,6 +42,9 @@ class Server:
         self._exits: list[tuple[int, str, int]] = []
         self._doom = NEVER
         self._stopping = False
+        self._above: relay.Above | None = None
+        self._standstill = Standstill(meeting.workers, now())
+        self._told = ""
         self.statistics: dict[str, Any] = {}
 
     def serve(self, fail: Callable[[BaseException], object]) -> None:
@@ -48,6 +53,7 @@ class Server:
             stack.callback(self._close)
             self._catch(stack, 0, {signal.SIGINT: ""} | self._plans[0].os_signals)
             try:
+                self._join(stack)
                 ready = None
                 while not self._stopping:
                     ready = self._turn(ready)
@@ -55,6 +61,13 @@ class Server:
                 fail(error)
         if self._exits:
             raise SystemExit(self._exits[0][0])
+
+    def _join(self, stack: ExitStack) -> None:
+        if above := relay.join(self._plans[0].name):
+            above.unpark()
+            stack.callback(above.park)
+            self._above = above
+            self._sleeper.listen([above.fd])
 
     def stop(self) -> None:
         """From another thread."""
@@ -73,17 +86,21 @@ class Server:
             self._route(*self._arrived.popleft())
         while self._os_signals and 0 in self._runs:
             self._take_os_signal(*self._os_signals.popleft())
-        time, deadline = now(), self._doom
+        time, deadline, leisure = now(), self._doom, inf
         for number, run in list(self._runs.items()):
             if run.events or time >= run.core.deadline:
                 run.advance(time)
             if run.left == self._meeting.workers:
                 self._end(number)
-            else:
-                deadline = min(deadline, run.core.deadline)
-        # Only now, so that a slow predicate slows its reporters.
-        if not self._arrived:
+        if above := self._above:
+            leisure = relay.relay(above, self._runs)
+        for run in self._runs.values():
+            deadline = min(deadline, run.core.deadline)
+        # Only now, so that a slow predicate, or hub, slows its reporters.
+        if not self._arrived and not (above and above.crowded):
             self._link.grant()
+        if time >= self._standstill.due or (above and above.trouble):
+            self._ask_where(time)
         if time >= self._doom:
             self._give_up()
         if self._arrived or self._stopping:
@@ -92,7 +109,27 @@ class Server:
             if run.recorder:
                 run.recorder.flush()
         left = (deadline - now()) / SECOND
-        return self._sleeper.sleep(min(self._link.patience(), max(left, SHORTEST_POLL)) if left > 0 else 0)
+        return self._sleeper.sleep(min(leisure, self._link.patience(), max(left, SHORTEST_POLL)) if left > 0 else 0)
+
+    def _ask_where(self, time: int) -> None:
+        """With a hub that is there, a signal may yet come."""
+        above, standstill = self._above, self._standstill
+        longest = round(above.patience / 4 * SECOND) if above else LONGEST
+        if (above and not above.trouble) or not (0 in self._runs and self._runs[0].started):
+            standstill.heard(time)
+        elif time >= standstill.due or standstill.due > time + longest:
+            standstill.ask(time, longest)
+            for rank in range(self._meeting.workers):
+                self._send(rank, (messages.WHERE, 0))
+
+    def _note_waiting(self, rank: int, waiting: str | None) -> None:
+        if verdict := self._standstill.answer(rank, waiting):
+            if self._above and (trouble := self._above.trouble):
+                for each in range(self._meeting.workers):
+                    self._send(each, (messages.STUCK, 0, f"{trouble}, and {verdict}"))
+            elif verdict != self._told:
+                failure.say(verdict)
+                self._told = verdict
 
     def _receive(self, ready: Ready | None = None) -> None:
         if arrived := self._link.receive(ready):
@@ -113,12 +150,16 @@ class Server:
         kind, number = message[0], message[1]
         if kind == messages.OPEN:
             self._open(source, number, *message[2:])
+        elif kind == messages.WAITING:
+            self._note_waiting(source, message[2])
         elif kind == messages.INTERRUPTED:
             self._unaware.discard(source)
             if not self._unaware and not self._exits:
                 self._doom = NEVER
         elif run := self._runs.get(number):
             run.take(source, message, time)
+            if kind != messages.CONFIRMED:
+                self._standstill.heard(time)
             if kind == messages.LEFT and message[2]:
                 self._note_exit(message[2])
         elif kind == messages.OS_SIGNAL and number in self._plans:
@@ -132,7 +173,7 @@ class Server:
         if len(layouts) < self._meeting.workers:
             return
         plan = self._plans[number]
-        run = self._runs[number] = Served(number, plan, self._meeting, self._send)
+        run = self._runs[number] = Served(number, plan, self._meeting, self._send, self._above)
         for rank, theirs in self._layouts.pop(number).items():
             if theirs != (ours := layout(run.core.schema)):
                 raise SynchroError(f"all ranks must have the same fields, but rank {rank} has {theirs}, not {ours}")
@@ -196,6 +237,7 @@ class Server:
     def abort(self, text: str, status: int) -> NoReturn:
         try:
             self._close_recordings(text)
+            relay.leave("failed")
         finally:
             failure.abort(text, status)
 

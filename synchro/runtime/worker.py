@@ -16,6 +16,7 @@ from synchro.runtime.background import Background
 from synchro.runtime.delivery import LOCK, Delivery
 from synchro.runtime.doorbell import Sleeper, backoff, interrupt_with, stop_interrupting
 from synchro.runtime.link import Message, Ready
+from synchro.runtime.standstill import Whereabouts
 from synchro.runtime.world import Meeting
 
 if TYPE_CHECKING:
@@ -45,6 +46,9 @@ class Worker:
         self.finished = False
         self.error: BaseException | None = None
         """To be raised in the main thread, as soon as that is outside our frames."""
+        self.stuck: str | None = None
+        """Why the present wait can never end."""
+        self._whereabouts = Whereabouts()
         self._number = interrupts.doorbell_signal()
         self._repeat = interrupts.repeater(self._number)
         self._repeats = 0
@@ -87,6 +91,10 @@ class Worker:
             if message[0] == messages.INTERRUPT:
                 self._ctrl_c_there += 1
                 self._check_ctrl_c()
+            elif message[0] == messages.WHERE:
+                self._notes.append((messages.WAITING, 0, self._whereabouts()))
+            elif message[0] == messages.STUCK:
+                self.stuck = message[2]
             elif run := self.runs.get(message[1]):
                 run.take(source, message)
         while self._notes:

@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 from synchro.core import codec
 from synchro.core.errors import SynchroError, listed
-from synchro.runtime import board, failure, hosts, stream
+from synchro.runtime import board, failure, hosts, relay, stream
 from synchro.runtime.doorbell import LOOPBACK, Bell, backoff
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Wire
@@ -112,6 +112,8 @@ def _answer_roll_call(pid: int) -> None:
         failure.flush_output()
         if any(exchange(MPI.COMM_WORLD, None)):
             time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
+    if os.getpid() == pid:
+        relay.leave()  # only now is it known that no rank has failed
 
 
 atexit.register(_answer_roll_call, os.getpid())
@@ -150,15 +152,18 @@ class Meeting:
         streams = listener.accept(direct) if listener else {}
         if self.rank in direct:
             streams[self.workers] = stream.connect(self._cards[-1][3], self.rank)
-        sharing = [rank for rank in direct if not self.clocks[rank]]
-        if 0 < len(sharing) <= board.MAX_WORKERS and (listener or self.rank in sharing):
-            descriptor = board.create() if listener else streams[self.workers].share()
-            for rank in sharing if listener else ():
+        self._share_board([rank for rank in direct if not self.clocks[rank]], streams)
+        self._streams, self._wire = list(streams.values()), Wire(control)
+        self.link = self.server_link = Link(self._wire, front, streams, self._doors)
+
+    def _share_board(self, sharing: list[int], streams: dict[int, stream.Stream]) -> None:
+        serves = self.rank == self.workers
+        if 0 < len(sharing) <= board.MAX_WORKERS and (serves or self.rank in sharing):
+            descriptor = board.create() if serves else streams[self.workers].share()
+            for rank in sharing if serves else ():
                 streams[rank].share(descriptor)
             self.slots = dict(zip(sharing, board.slots(descriptor, self._closing), strict=False))
             os.close(descriptor)
-        self._streams, self._wire = list(streams.values()), Wire(control)
-        self.link = self.server_link = Link(self._wire, front, streams, self._doors)
 
     def _link_within(self, front: Bell) -> None:
         """Between two threads. It needs no thread support from MPI."""

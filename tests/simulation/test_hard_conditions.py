@@ -66,7 +66,7 @@ def questions(run):
 def test_a_crowd_is_not_asked_all_over_for_every_report():
     trial = Trial(steady([0] * 64, 10 * MILLISECOND, 30 * MILLISECOND, 5 * MICROSECOND))
     trial.judge()
-    assert questions(trial.run) <= (trial.run.now + ASK_AHEAD) // ASK_EVERY + 2 * 64
+    assert questions(trial.run) <= trial.run.now // ASK_EVERY + ASK_AHEAD + 2 * 64
 
 
 def test_a_near_member_is_not_pestered_until_an_uncertain_row_has_ended():
@@ -74,7 +74,7 @@ def test_a_near_member_is_not_pestered_until_an_uncertain_row_has_ended():
     # Only the far member has read the clock when the near one reports, so its row ends in the future.
     trial = Trial(replace(schedule, scripts=[[], [Action(0, "report")]], delays=[(10, MILLISECOND), (10, 10)]))
     trial.judge()
-    assert questions(trial.run) < 2 * ASK_AHEAD // ASK_EVERY
+    assert questions(trial.run) < 2 * ASK_AHEAD
 
 
 def noting(members):

@@ -1,0 +1,288 @@
+"""The hub's end of the link: who may come in, and a reliable channel to each."""
+
+import contextlib
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from math import inf
+from time import monotonic
+from typing import Any, Protocol
+
+import zmq
+from zmq.utils import z85
+
+from synchro.core import codec
+from synchro.core.errors import HubError
+from synchro.hub import keys, protocol
+from synchro.hub.channel import Channel
+from synchro.hub.protocol import HEADER
+from synchro.runtime import hosts
+
+MAX_BACKLOG = 1 << 30
+MAX_TURN = 2000
+"""Frames read in one turn, so that a flood cannot keep the predicates from theirs."""
+CHECK, RECHECK = 5.0, 0.05
+_IN, _EVENTS, _MORE = int(zmq.POLLIN), int(zmq.EVENTS), int(zmq.RCVMORE)
+_DONTWAIT, _FIRST_PART = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
+
+
+class Refusal(Exception):
+    """Tells a client why, and ends its attempt."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    """One process's stay, over any number of connections."""
+
+    name: str | None
+    token: str
+    key: str = field(repr=False)
+    process: hosts.Process
+    route: bytes = b""
+    number: int = 0
+    channel: Channel = field(default_factory=Channel)
+    unreached: float | None = None
+    """For how long the hub has seen it out of reach, if it is."""
+    ended: bool = False
+
+
+class Host(Protocol):
+    """The hub, as its gate sees it."""
+
+    def admit(self, attempt: Attempt, hello: dict[str, Any]) -> None:
+        """Settles the name and number of a new attempt, or raises Refusal."""
+
+    def take(self, attempt: Attempt, messages: list[Any]) -> None:
+        """Raises Refusal for what it cannot use."""
+
+    def lose(self, attempt: Attempt, reason: str) -> None: ...
+
+
+class Gate:
+    def __init__(
+        self, host: Host, secrets: keys.Secrets, bind: str, ports: list[int], patience: float, greeting: dict[str, Any]
+    ) -> None:
+        self._host = host
+        self.secrets = secrets
+        self._patience = patience
+        self._greeting = greeting
+        self._epoch = uuid.uuid4().hex
+        self._routes: dict[bytes, Attempt] = {}
+        self._attempts: dict[str, Attempt] = {}
+        self._refusals: dict[str, str] = {}
+        self._unflushed: set[Attempt] = set()
+        self._acks_due = inf
+        self._check_due = self._recheck_due = inf
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        # Bound first, and answered in our own loop: without it, CURVE would let in any key.
+        self._guard = self._context.socket(zmq.REP)
+        self._guard.linger = 0
+        self._guard.bind("inproc://zeromq.zap.01")
+        socket = self._socket = self._context.socket(zmq.ROUTER)
+        socket.curve_server, socket.curve_secretkey = True, secrets.secret_key.encode()
+        socket.zap_domain, socket.router_mandatory, socket.backlog = b"synchro", 1, 1024
+        socket.maxmsgsize = 2 * protocol.MAX_FRAME  # above ours, so that the sender can be told why
+        keys.tune(socket, patience)
+        self._partings = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._listened = [(each, _IN) for each in (socket, self._guard, self._partings)]
+        for port in ports:
+            try:
+                socket.bind(f"tcp://{bind}:{port or '*'}")
+                secrets.port = int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+                return
+            except zmq.ZMQError as error:
+                reason = zmq.strerror(error.errno or 0)
+        self.close()
+        raise HubError(f"cannot listen on {bind}{f', port {port}' * bool(port)}: {reason}")
+
+    def close(self) -> None:
+        """The guard goes last, so that no one slips in meanwhile."""
+        self._socket.disable_monitor()
+        self._socket.close(linger=200)
+        self._context.destroy()
+
+    def receive(self, seconds: float, descriptors: Iterable[int]) -> list[int]:
+        """Waits that long at most, and hands the host what has come. Gives the readable descriptors."""
+        seconds = min(CHECK, seconds, min(self._check_due, self._recheck_due, self._acks_due) - monotonic())
+        listened: Any = [*self._listened, *((each, _IN) for each in descriptors)]
+        ready = [each for each, _ in zmq.zmq_poll(listened, max(0, int(seconds * 1000 + 0.99)))]
+        socket, now = self._socket, monotonic()
+        for turn in range(MAX_TURN if socket in ready else 0):
+            if turn and not socket.get(_EVENTS) & _IN:  # type: ignore[operator]
+                break
+            route, frame = socket.recv(), socket.recv(copy=False)
+            while frame.more and socket.get(_MORE):
+                socket.recv()
+            try:
+                self._take(route, frame, now)
+            except Refusal as refusal:
+                self._refuse(route, str(refusal))
+        if self._guard in ready:
+            self._authenticate()
+        while self._partings in ready and self._partings.poll(0):
+            self._partings.recv_multipart()
+            self._check_due = min(self._check_due, now + RECHECK)
+        if now >= self._recheck_due:
+            self._recheck(now)
+        if now >= self._check_due:
+            self._check(now)
+        return [each for each in ready if isinstance(each, int)]
+
+    def send(self, attempt: Attempt, message: bytes) -> None:
+        attempt.channel.put(message)
+        if attempt.route:  # else it has not been welcomed yet
+            attempt.channel.flush(partial(self._transmit, attempt.route), -inf)
+
+    def acknowledge(self) -> None:
+        """Call when what was received has been acted on, since members then forget it."""
+        now = monotonic()
+        if now >= self._acks_due:
+            self._unflushed.update(self._attempts.values())
+            self._acks_due = inf
+        while self._unflushed:
+            attempt = self._unflushed.pop()
+            attempt.channel.flush(partial(self._transmit, attempt.route), now)
+            # Late, so that the acknowledgements to many members leave in one turn.
+            self._acks_due = min(self._acks_due, attempt.channel.ack_due + 0.1)
+
+    def release(self, attempt: Attempt) -> None:
+        """It has left. It is remembered until it has gone, in case it missed the acknowledgement."""
+        attempt.ended, attempt.channel.ack_due = True, -inf
+        self._unflushed.add(attempt)
+
+    def dismiss(self, attempt: Attempt, reason: str) -> None:
+        """Nothing more from this attempt counts."""
+        self._forget(attempt)
+        self._refusals[attempt.token] = reason
+        if attempt.route:
+            self._transmit(attempt.route, protocol.frame(protocol.REFUSED, reason))
+        if not attempt.ended:
+            attempt.ended = True
+            self._host.lose(attempt, reason)
+
+    def reachable(self, attempt: Attempt) -> bool:
+        return self._transmit(attempt.route, HEADER.pack(protocol.VERSION, protocol.ACK, 0, 0), busy=True)
+
+    def _forget(self, attempt: Attempt) -> None:
+        self._routes.pop(attempt.route, None)
+        self._attempts.pop(attempt.token, None)
+        self._unflushed.discard(attempt)
+
+    def _authenticate(self) -> None:
+        version, request, _domain, _address, _route, mechanism, *credentials = self._guard.recv_multipart()
+        key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
+        known = key.decode() == self.secrets.common[0] or key.decode() in self.secrets.invited
+        self._guard.send_multipart([version, request, b"200" if known else b"400", b"", key, b""])
+
+    def _transmit(self, route: bytes, frame: bytes, busy: bool = False) -> bool:
+        """Gives `busy` for a peer that is there, but has no room."""
+        try:
+            self._socket.send(route, _FIRST_PART)
+            self._socket.send(frame, _DONTWAIT)
+        except zmq.Again:
+            return busy
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            return False
+        return True
+
+    def _refuse(self, route: bytes, reason: str) -> None:
+        if attempt := self._routes.get(route):
+            self.dismiss(attempt, reason)
+        else:
+            self._transmit(route, protocol.frame(protocol.REFUSED, reason))
+
+    def _take(self, route: bytes, frame: zmq.Frame, now: float) -> None:
+        data, attempt = frame.buffer, self._routes.get(route)
+        if len(data) > protocol.MAX_FRAME:
+            raise Refusal(f"a frame of {len(data):,} bytes is more than the limit of {protocol.MAX_FRAME:,}")
+        if frame.more or 0 < len(data) < HEADER.size:
+            raise Refusal("a malformed frame")
+        version, kind, number, acknowledged = HEADER.unpack_from(data) if data else (protocol.VERSION, None, 0, 0)
+        if version != protocol.VERSION:
+            raise Refusal(f"it speaks version {version} of the protocol, and the hub {protocol.VERSION}")
+        if kind not in (None, protocol.HELLO, protocol.DATA, protocol.ACK):
+            raise Refusal(f"a frame of the unknown kind {kind}")
+        if kind == protocol.HELLO:
+            self._greet(route, str(frame.get("User-Id")), data[HEADER.size :])
+        elif kind is None or attempt is None:
+            self._transmit(route, protocol.frame(protocol.WHO, hosts.now()))
+        else:
+            with malformed():
+                attempt.channel.acknowledge(acknowledged)
+                fresh = kind == protocol.DATA and attempt.channel.accept(number, len(data), now)
+                messages = list(codec.decode(data[HEADER.size :])) if fresh else []
+            self._unflushed.add(attempt)
+            if messages and not attempt.ended:
+                self._host.take(attempt, messages)
+
+    def _greet(self, route: bytes, key: str, body: memoryview) -> None:
+        with malformed():
+            hello = codec.decode(body)
+            token, name, ours = str(hello["token"]), hello["name"], hello["epoch"] == self._epoch
+            received = int(hello["received"]) * ours
+            hello |= {"insist": bool(hello["insist"]), "clock": str(hello["clock"])}
+            if not all(type(hello[each]) is int and 0 < hello[each] < 2**61 for each in ("asked", "time")):
+                raise ValueError("its times are not times")
+            hello["asked"] = min(hello["asked"], hosts.now())
+            place, pid, started = hello["process"]
+            attempt = self._attempts.get(token) or Attempt(
+                name, token, key, hosts.Process(str(place), int(pid), int(started))
+            )
+        if token in self._refusals or (ours and token not in self._attempts):
+            raise Refusal(self._refusals.get(token, "this attempt has ended"))
+        if key != attempt.key or self.secrets.invited.get(key, name) != name:
+            raise Refusal("its key belongs to another name")
+        if self._routes.get(route, attempt) is not attempt:
+            raise Refusal("a second hello on one connection")
+        with malformed():
+            attempt.channel.acknowledge(received)
+        if token not in self._attempts:
+            self._host.admit(attempt, hello)
+        if token in self._refusals:  # a predicate gave it up as it came
+            raise Refusal(self._refusals[token])
+        self._routes.pop(attempt.route, None)
+        attempt.route, attempt.unreached = route, None
+        self._check_due = min(self._check_due, monotonic() + CHECK)
+        self._routes[route] = self._attempts[token] = attempt
+        welcome = {"name": attempt.name, "attempt": attempt.number, "epoch": self._epoch}
+        welcome |= {"received": attempt.channel.received, **self._greeting}
+        self._transmit(route, protocol.frame(protocol.WELCOME, welcome))
+        attempt.channel.rewind()
+        self._unflushed.add(attempt)
+
+    def _check(self, now: float) -> None:
+        self._check_due = now + CHECK if self._attempts else inf
+        for attempt in list(self._attempts.values()):
+            if attempt.channel.backlog > MAX_BACKLOG:
+                self.dismiss(attempt, f"it is not reading its signals, and {MAX_BACKLOG >> 30} GiB of them wait")
+            elif attempt.unreached is None and self.reachable(attempt):
+                self._unflushed.add(attempt)
+            else:
+                attempt.unreached = attempt.unreached or 0.0
+                self._recheck_due = min(self._recheck_due, now)
+
+    def _recheck(self, now: float) -> None:
+        """Time in which the hub itself was held up does not count against anyone."""
+        elapsed, self._recheck_due = RECHECK + min(now - self._recheck_due, RECHECK), inf
+        for attempt in list(self._attempts.values()):
+            if attempt.unreached is None or attempt.token not in self._attempts:
+                continue
+            attempt.unreached += elapsed
+            if not (gone := hosts.has_ended(attempt.process)) and attempt.unreached <= self._patience:
+                self._recheck_due = now + RECHECK
+            elif attempt.ended:
+                self._forget(attempt)
+            else:
+                self.dismiss(attempt, "its process is gone" if gone else f"out of reach for {self._patience:g} s")
+
+
+@contextlib.contextmanager
+def malformed() -> Iterator[None]:
+    """Turns whatever a member's data makes go wrong into a refusal of that member."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise Refusal(f"a malformed message: {error}"[:500]) from None

@@ -1,0 +1,68 @@
+"""Finds out that every rank is waiting for another, or for a signal that will not come."""
+
+import sys
+import threading
+from types import FrameType
+
+from synchro.core.errors import listed
+from synchro.core.events import SECOND
+from synchro.runtime import frames
+
+QUIET = 5 * SECOND
+LONGEST = 300 * SECOND
+_WAITS = ("wait_until", "call", "safepoint", "_leave")
+"""The functions of the runtime in which the main thread can wait for others."""
+
+
+class Whereabouts:
+    """On a worker, in either thread."""
+
+    def __init__(self) -> None:
+        self._last: FrameType | None = None
+
+    def __call__(self) -> str | None:
+        """What the main thread waits for, if it is in the same call as at the previous question."""
+        frame: FrameType | None = sys._current_frames()[threading.main_thread().ident or 0]
+        while frame and frames.is_ours(frame) and frame.f_code.co_name not in _WAITS:
+            frame = frame.f_back
+        frame, last = frame if frames.is_ours(frame) else None, self._last
+        self._last = frame
+        if frame is None or frame is not last or frame.f_locals.get("timeout") is not None:
+            return None
+        match frame.f_code.co_name:
+            case "wait_until":
+                return f"for {frame.f_locals['what']}"
+            case "call":
+                return f"in comm.{frame.f_locals['name']}()"
+            case "safepoint":
+                return "at a safepoint"
+        return "for the end of the run"
+
+
+class Standstill:
+    """On the synchronizer. It asks ever less often while the ranks say nothing, since they may just be computing."""
+
+    def __init__(self, workers: int, time: int) -> None:
+        self._workers = workers
+        self._answers: dict[int, str | None] = {}
+        self._pause = QUIET
+        self.due = time + QUIET
+
+    def heard(self, time: int) -> None:
+        self.due, self._pause = time + QUIET, QUIET
+
+    def ask(self, time: int, longest: int = LONGEST) -> None:
+        self._answers.clear()
+        self.due = time + min(self._pause, longest)
+        self._pause = min(2 * self._pause, LONGEST)
+
+    def answer(self, rank: int, waiting: str | None) -> str | None:
+        """Once all have answered, and all are waiting: for what."""
+        answers = self._answers
+        answers[rank] = waiting
+        if len(answers) < self._workers or not all(answers.values()):
+            return None
+        groups: dict[str | None, list[int]] = {}
+        for each in sorted(answers):
+            groups.setdefault(answers[each], []).append(each)
+        return "every rank is waiting: " + "; ".join(f"{listed(ranks)} {what}" for what, ranks in groups.items())
