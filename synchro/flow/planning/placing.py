@@ -10,12 +10,13 @@ from synchro.flow.planning.timeline import Timeline
 _UNPLACED = Option(-1, 0)
 
 
-def place(problem: Problem, turns: Sequence[float], choices: Sequence[Option | None] | None = None) -> Plan:
+def place(problem: Problem, turns: Sequence[float], choices: Sequence[Option | None] = (), thrift: float = 1) -> Plan:
     """Gives each task the first gap that holds it, lowest turn first, but never before its parents.
 
-    A task takes its choice if it has one that its groups allow, and otherwise what serves the objective best.
+    A task takes its choice if it has one that its groups allow, and otherwise what serves the objective best,
+    with its cost counted `thrift` times.
     """
-    placing = _Placing(problem, choices or [None] * len(problem.tasks))
+    placing = _Placing(problem, choices or [None] * len(problem.tasks), thrift)
     for unit in _in_turn(problem, turns):
         if len(unit) == 1:
             placing.alone(unit[0])
@@ -38,10 +39,10 @@ def _in_turn(problem: Problem, turns: Sequence[float]) -> list[list[int]]:
 
 
 class _Placing:
-    def __init__(self, problem: Problem, choices: Sequence[Option | None]) -> None:
+    def __init__(self, problem: Problem, choices: Sequence[Option | None], thrift: float) -> None:
         self._problem = problem
         self._choices = choices
-        self._price = problem.objective.cost / problem.objective.time
+        self._price = thrift * problem.objective.cost / problem.objective.time
         self._free_transfers = not any(problem.slowness)
         self._lines = [
             Timeline(resource.cores or 1, resource.memory, opens)

@@ -31,6 +31,8 @@ class Predictor:
     """
 
     def __init__(self) -> None:
+        self.failing: set[str] = set()
+        """The kinds that have failed of late."""
         self._ways: dict[str, Way] = {}
         self._seen: dict[str, dict[str, _Seen]] = defaultdict(lambda: defaultdict(_Seen))
         self._speeds: dict[str, float] = {}
@@ -53,6 +55,8 @@ class Predictor:
         if now - tally.time < RECENT:
             seen.successes += tally.successes
             seen.failures += tally.failures
+            if tally.failures:
+                self.failing.add(tally.kind)
 
     def fit(self, resources: Sequence[Resource]) -> None:
         """Least squares on logarithms, by turns for the sizes and for the speeds."""

@@ -186,7 +186,10 @@ class Plan:
     def critical_path(self) -> list[int]:
         """The chain that ends last. Each task in it waited for the one before: for its result, or for its place."""
         problem, options, ends = self.problem, self.options, self.ends
-        leaving = {(each.resource, ends[task]): task for task, each in enumerate(options) if each.cores * each.seconds}
+        leaving = defaultdict(list)
+        for each, option in enumerate(options):
+            if option.cores:
+                leaving[option.resource, ends[each]].append(each)
         gangs = {member: unit for unit in problem.units if len(unit) > 1 for member in unit}
 
         def causes(task: int) -> Iterable[int]:
@@ -196,12 +199,12 @@ class Plan:
                 for parent, data in problem.tasks[member].parents.items():
                     if ends[parent] + problem.transfer(data, options[parent].resource, here) >= start:
                         yield parent
-                if (here, start) in leaving:
-                    yield leaving[here, start]
+                if options[member].cores and start:
+                    yield from leaving.get((here, start), ())
 
         path: dict[int, None] = {}
         task = max((each for unit in reversed(problem.units) for each in unit), key=ends.__getitem__, default=None)
         while task is not None:
             path[task] = None
-            task = next((cause for cause in causes(task) if cause not in path), None)
+            task = min((each for each in causes(task) if each not in path), key=self.starts.__getitem__, default=None)
         return list(reversed(path))

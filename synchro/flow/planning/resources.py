@@ -69,6 +69,8 @@ def read_resources(path: str | Path) -> list[Resource]:
         raise PlanningError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
     except (ValueError, RecursionError) as error:
         raise PlanningError(f"{path} is not TOML: {error}") from None
+    if isinstance(tables.get("title"), str):
+        del tables["title"]
     if not 1 <= len(tables) <= MAX_RESOURCES:
         raise PlanningError(f"{path} needs 1 to {MAX_RESOURCES:,} resources, each a table such as [laptop]")
 
@@ -89,7 +91,9 @@ def read_resources(path: str | Path) -> list[Resource]:
         for written, value in table.items():
             key = written.lower()
             if key not in _KEYS:
-                raise refuse(f'resource "{name}" has the unknown key "{written}"{suggest(key, _KEYS)}', name, written)
+                nested = isinstance(value, dict) and value.keys() <= _KEYS.keys()
+                advice = f"; for a resource, write [{written}]" if nested else suggest(key, _KEYS)
+                raise refuse(f'resource "{name}" has the unknown key "{written}"{advice}', name, written)
             if key in values:
                 raise refuse(f'resource "{name}" has the key "{key}" twice', name, written)
             try:

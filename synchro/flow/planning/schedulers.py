@@ -129,7 +129,7 @@ def _merit(plan: Plan) -> tuple[float, float]:
 
 
 def _tries(problem: Problem, effort: int) -> int:
-    return max(2, effort // max(problem.size, 100))
+    return max(2, min(effort // max(problem.size, 1), 30 * len(problem.tasks) ** 2))
 
 
 def _lower_bound(problem: Problem) -> float:
@@ -174,15 +174,17 @@ def _search(best: Plan, chance: Random) -> Iterator[Plan]:
         return [strength * chance.random() * own - each for each, own in zip(values, problem.mean_seconds, strict=True)]
 
     while True:
+        # One task's gain in time is not the whole plan's, so the right price at which to buy it has to be sought.
+        thrift = 10 ** chance.uniform(-0.5, 2.5) if problem.objective.cost else 1
         if chance.random() < 40 / (40 + count):  # in a large plan, one move is seldom worth a whole pass
             tried = _moved(plan, chance)
         elif chance.random() < 0.3:
-            tried = place(problem, shaken(ranks))
+            tried = place(problem, shaken(ranks), thrift=thrift)
         else:
             # Packing the plan against its end shows how late each task may be, a truer urgency than its rank.
-            backwards = place(mirror, shaken(plan.ends))
+            backwards = place(mirror, shaken(plan.ends), thrift=thrift)
             yield plan  # that pass counts as effort too
-            tried = place(problem, [-end for end in backwards.ends])
+            tried = place(problem, [-end for end in backwards.ends], thrift=thrift)
         yield tried
         best = min(best, tried, key=_merit)
         if tried.value <= max(plan.value, best.value * (1 + 0.5 / count * chance.expovariate(1))):
