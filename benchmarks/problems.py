@@ -126,7 +126,7 @@ def burn(seconds: float) -> None:
 
 def start(script: str, processes: int, *task: Any) -> Callable[[], Any]:
     """Starts a job in which the script calls the function `task[0]`. Gives a function that awaits it."""
-    from synchro.cli import mpiexec
+    from synchro.launchers import mpiexec
 
     launcher = mpiexec.launcher(processes) if processes > 1 else []
     job = subprocess.Popen([*launcher, sys.executable, script, json.dumps(task)], stdout=subprocess.PIPE)

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from synchro.cli import mpiexec
+from synchro.launchers import mpiexec
 
 RANKS = Path(__file__).with_name("runtime_ranks.py")
 

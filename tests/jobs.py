@@ -23,7 +23,7 @@ SYNCHRO = [sys.executable, "-m", "synchro"]
 @cache
 def _launcher():
     """Asked of another process, so that pytest never loads MPI."""
-    code = "from synchro.cli import mpiexec; print(*mpiexec.launcher(1)[:-2], sep='\\n')"
+    code = "from synchro.launchers import mpiexec; print(*mpiexec.launcher(1)[:-2], sep='\\n')"
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split("\n")[
         :-1
     ]

@@ -34,7 +34,8 @@ LAUNCHERS = {
 
 
 def test_every_example_has_a_check():
-    programs = [file for file in EXAMPLES.rglob("*.py") if ".run(" in file.read_text()]
+    """Those with several programs are run by the tests of their feature."""
+    programs = [file for file in [*EXAMPLES.glob("*.py"), *EXAMPLES.glob("own_*/*.py")] if ".run(" in file.read_text()]
     assert {file.relative_to(EXAMPLES).as_posix() for file in programs} == CHECKS.keys()
 
 
@@ -47,7 +48,7 @@ def test_example(mpi, example, launcher):
 
 
 def test_the_examples_own_tests(mpi):
-    assert "3 passed" in mpi.command(*PYTEST, EXAMPLES).finish().stdout
+    assert "3 passed" in mpi.command(*PYTEST, EXAMPLES / "own_predicate").finish().stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

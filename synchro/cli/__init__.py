@@ -5,6 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 
+from synchro.core.errors import SynchroError
+
 COMMANDS = {
     "run": "start a program under the right MPI launcher",
     "solve": "solve a TSPLIB or knapsack file",
@@ -64,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _offer(parser, __name__, COMMANDS, words)
         options = parser.parse_args(words)
         status: int = import_module(options.command).main(options)
-    except CommandError as error:
+    except (CommandError, SynchroError) as error:
         print(f"synchro: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

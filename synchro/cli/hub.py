@@ -41,14 +41,13 @@ def _declared(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, An
 
 
 def main(options: argparse.Namespace) -> int:
-    from synchro.core.errors import SynchroError
     from synchro.hub import Hub
 
     settings = {name: getattr(options, name) for name in ("file", "bind", "advertise", "port", "patience", "record")}
     try:
         state, regions = _declared(options)
         hub = Hub(state, options.predicates, regions, members=options.expect, **settings).__enter__()
-    except (OSError, SynchroError, TypeError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise CommandError(str(error)) from None
     try:
         hub.on_status(lambda member, status: print(f"{member}: {status}", file=sys.stderr, flush=True))

@@ -29,13 +29,13 @@ def value(text: str) -> Any:
 
 
 def main(options: argparse.Namespace) -> int:
-    from synchro.core.errors import HubError, listed
+    from synchro.core.errors import listed
     from synchro.hub import send_signal
 
     file = options.hub or os.environ.get("SYNCHRO_HUB") or "hub.json"
     try:
         members = send_signal(file, options.name, value(options.data), options.to, options.retain)
-    except (HubError, TypeError, ValueError) as error:
+    except (TypeError, ValueError) as error:
         raise CommandError(str(error)) from None
     if members is None:
         print("taken by the hub")
