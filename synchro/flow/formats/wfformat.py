@@ -11,7 +11,7 @@ from synchro.core.errors import suggest
 from synchro.flow.formats.source import Where, contents, quoted
 from synchro.flow.formats.tasks import Task, TaskGraph, ordered
 
-_KINDS = {dict: "an object", list: "a list", str: "text"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
 
 
 class _Record:

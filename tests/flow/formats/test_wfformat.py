@@ -1,6 +1,5 @@
 """WfFormat traces: the published instances, and damaged ones."""
 
-import csv
 import json
 
 import pytest
@@ -9,11 +8,9 @@ from synchro.flow.formats import wfformat
 from synchro.flow.formats.source import FormatError
 
 
-def test_published_traces(shared):
-    with open(shared / "wfformat/answers.tsv") as file:
-        rows = list(csv.DictReader(file, delimiter="\t"))
-    for row in rows:
-        graph = wfformat.read(shared / "wfformat" / row["file"])
+def test_published_traces(answers):
+    for path, row in answers("wfformat").items():
+        graph = wfformat.read(path)
         tasks, level, end = graph.tasks.values(), {}, {}
         for task in tasks:
             level[task.name] = 1 + max((level[parent] for parent in task.parents), default=0)

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from synchro.flow.formats.dagman import quoting, submit
 from synchro.flow.formats.dagman.dag import Dag, Node
@@ -24,7 +24,7 @@ _UNSUPPORTED = {
     *("my.precmd", "my.postcmd", "tool_daemon_cmd", "arguments2", "environment2", "noop_job_exit_signal"),
 }
 _UNSUPPORTED_IF_TRUE = {"hold", "skip_if_dataflow", "interactive"}
-_PERIODIC = {"periodic_remove", "periodic_hold"}
+_PERIODIC = ("periodic_remove", "periodic_hold")
 _ALIASES = {
     "arguments": ("args",),
     "environment": ("env",),
@@ -180,12 +180,11 @@ class _Commands:
         for name in self.macros.names():
             if (name in _UNSUPPORTED and self.text(name)) or (name in _UNSUPPORTED_IF_TRUE and self.flag(name)):
                 raise self.where(name).error(f"{name.replace('my.', '+')} is not supported")
-            if name in _PERIODIC and (text := self.text(name)):
-                # The common kind only clears away held jobs, and those fail here anyway.
-                if any(holds(text, {"jobstatus": status}, self.where(name)) is not False for status in (1, 2)):
-                    raise self.where(name).error(
-                        f"{name} is supported for held jobs only; for a time limit, use allowed_execute_duration"
-                    )
+        for name in _PERIODIC:
+            # The common kind only clears away held jobs, and those fail here anyway.
+            text, where = self.text(name), self.where(name)
+            if text and any(holds(text, {"jobstatus": status}, where) is not False for status in (1, 2)):
+                raise where.error(f"{name} is supported for held jobs only; limit time by allowed_execute_duration")
 
     def job(self, identity: str, node: Node) -> Job:
         self.refuse_unsupported()
@@ -213,15 +212,15 @@ class _Commands:
             "checkpoint": self.number("checkpoint_exit_code", 1),
             "policy": self.policy(),
         }
-        job: Any = {key: value for key, value in found.items() if value}
+        job = cast(Job, {key: value for key, value in found.items() if value})
         if self.flag("noop_job"):
             job["noop"] = self.number("noop_job_exit_code") or 0
-        return Job(job)
+        return job
 
     def memory(self) -> int | None:
         """In bytes. A bare number counts MiB."""
         if match := _SIZE.fullmatch(self.text("request_memory")):
-            return math.ceil(float(match[1]) * 1024 ** ("KMGT".index(match[2].upper() or "M") + 1))
+            return math.ceil(float(match[1]) * (1024 << 10 * "KMGT".index(match[2].upper() or "M")))
         return (self.number("request_memory") or 0) << 20
 
     def transfer(self) -> Transfer | None:

@@ -18,8 +18,6 @@ from synchro.flow.formats.source import FormatError
 from synchro.flow.net import Binding, Net, Transition
 from synchro.flow.work import Cases, Outcome, Sleep, Work
 
-MAX_DEPTH = 40
-
 # The places of the whole DAG. A node's name has no blank, and its own places are "name: part".
 _DONE, _FAILED, _REMOVED = "done nodes", "failed nodes", "removed nodes"
 _ABORTING, _ABORTED = "abort asked", "abort status"
@@ -40,7 +38,7 @@ class _Whole:
         self.dag, self.depth, self.reports = dag, depth, Reports(dag)
         self.final = next((node for node in dag.nodes.values() if node.kind == "FINAL"), None)
         self.unless = [_ABORTED] if any(node.abort_on is not None for node in dag.nodes.values()) else []
-        self.gated = {node.category for node in dag.nodes.values() if node.kind == "SUBDAG"} & dag.limits.keys()
+        self.gated = {node.category or "" for node in dag.nodes.values() if node.kind == "SUBDAG"} & set(dag.limits)
         """The categories that a place limits, since the limit of a Command cannot count sub-DAGs."""
         places: dict[str, Sequence[Any]] = {_NEW: [None], _OPEN: (), _DONE: (), _FAILED: (), _REMOVED: (), _ABORTED: ()}
         places |= {f"category {name}": [None] * min(dag.limits[name], len(dag.nodes)) for name in sorted(self.gated)}
@@ -186,9 +184,7 @@ class _Part:
         if node.noop:
             return None
         if node.kind == "SUBDAG":
-            if self.whole.depth >= MAX_DEPTH:
-                raise node.where.error(f"sub-DAGs are nested more than {MAX_DEPTH} deep")
-            inner = read(node.folder / node.source, node.folder)
+            inner = read(node.folder / node.source, node.folder, self.whole.depth + 1)
             inner.environment = dag.environment | inner.environment
             for each in inner.nodes.values():
                 each.priority += node.priority
@@ -215,8 +211,12 @@ class _Part:
         node, state = self.node, binding.taken[0]
         known: dict[str, object] = {
             **self.whole.facts(binding),
-            "job": node.name, "node": node.name, "retry": state["retry"], "max_retries": node.retries,
-            "done_count": len(binding.tokens(_DONE)), "node_count": self.whole.reports.count,
+            "job": node.name,
+            "node": node.name,
+            "retry": state["retry"],
+            "max_retries": node.retries,
+            "done_count": len(binding.tokens(_DONE)),
+            "node_count": self.whole.reports.count,
         }
         if "status" in state:
             cluster, count = state.get("cluster", -1), state.get("count", 0)

@@ -176,13 +176,13 @@ class _Scope:
         self.members.append(node)
         return node
 
-    def _node(self, where: Where, keyword: Any, words: tuple[str, ...], inline: submit.Lines | None) -> None:
+    def _node(self, where: Where, keyword: str, words: tuple[str, ...], inline: submit.Lines | None) -> None:
         name, source, options, folder = words
         self._claim(name, where)
         if keyword == "FINAL" and (self.prefix or any(node.kind == "FINAL" for node in self.nodes.values())):
             raise where.error("a DAG can have one FINAL node, and a splice none")
         flags = re.sub(rf"DIR\s+{_NAME}", "", options.upper())
-        kind = "JOB" if keyword == "NODE" else keyword
+        kind: Any = "JOB" if keyword == "NODE" else keyword
         start = self.folder / _unquoted(folder) if folder else self.folder
         node = Node(self.prefix + name, kind, where, start, _unquoted(source), inline)
         node.noop, node.done = "NOOP" in flags, "DONE" in flags

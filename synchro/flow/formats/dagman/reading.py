@@ -4,8 +4,8 @@ from pathlib import Path
 
 from synchro.flow.formats.dagman.dag import Dag, Node
 from synchro.flow.formats.dagman.jobs import preview
-from synchro.flow.formats.dagman.parser import first_file, parse
-from synchro.flow.formats.source import AbsentError
+from synchro.flow.formats.dagman.parser import MAX_DEPTH, first_file, parse
+from synchro.flow.formats.source import AbsentError, Where
 from synchro.flow.formats.tasks import Task, TaskGraph
 
 
@@ -17,8 +17,10 @@ def start_folder(path: Path) -> Path:
     return folder
 
 
-def read(path: Path, folder: Path, seen: set[tuple[Path, Path]] | None = None) -> Dag:
+def read(path: Path, folder: Path, depth: int = 0, seen: set[tuple[Path, Path]] | None = None) -> Dag:
     """Nodes with the same description and the same names in VARS are looked at once."""
+    if depth > MAX_DEPTH:
+        raise Where(str(path)).error(f"sub-DAGs are nested more than {MAX_DEPTH} deep")
     dag = parse(path, folder)
     seen = set() if seen is None else seen
     seen.add((path.resolve(), folder.resolve()))
@@ -28,7 +30,7 @@ def read(path: Path, folder: Path, seen: set[tuple[Path, Path]] | None = None) -
             if node.kind != "SUBDAG":
                 preview(dag, node)
             elif ((inner := node.folder / node.source).resolve(), node.folder.resolve()) not in seen:
-                dag.absent += read(inner, node.folder, seen).absent
+                dag.absent += read(inner, node.folder, depth + 1, seen).absent
         except AbsentError as error:
             dag.absent.append(f'the node "{node.name}" needs a file that an earlier step must write: {error}')
     return dag

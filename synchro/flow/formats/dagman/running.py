@@ -80,7 +80,10 @@ def job_status(job: Job, outcome: Outcome, starts: int, binding: Binding) -> int
         "exitsignal" if outcome.status < 0 else "exitcode": abs(outcome.status),
         **dict.fromkeys(("numjobstarts", "numjobcompletions", "numshadowstarts", "jobruncount", "numholds"), starts),
         # As a held job looks after a long time.
-        "jobstatus": 5, "holdreasoncode": 3, "enteredcurrentstatus": 0, "currenttime": 2**31,
+        "jobstatus": 5,
+        "holdreasoncode": 3,
+        "enteredcurrentstatus": 0,
+        "currenttime": 2**31,
     }
 
     def says(name: str) -> bool | None:

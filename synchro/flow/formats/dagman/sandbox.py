@@ -12,17 +12,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-
-def _copy(source: str, target: str) -> None:
-    if "://" in source or "://" in target:
-        from synchro.launchers.staging import copy
-
-        copy(source, target)
-    elif os.path.isdir(source):
-        shutil.copytree(source, target, dirs_exist_ok=True)
-    else:
-        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
-        shutil.copy2(source, target)
+from synchro.launchers.job import LaunchError
+from synchro.launchers.staging import copy
 
 
 def _name(path: str, keep_paths: bool) -> str:
@@ -46,10 +37,10 @@ def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, tuple[in
     for name in names:
         arrives, remaps = _name(name, transfer["keep_paths"]), transfer["remaps"]
         target = remaps.get(os.path.normpath(name)) or remaps.get(arrives) or arrives or "."
-        if (scratch / name).exists():
-            _copy(str(scratch / name), target + (arrives if target.endswith("/") else ""))
-        else:
+        if not (scratch / name).exists():
             missing.append(name)
+        elif target != os.devnull:
+            copy(str(scratch / name), target + (arrives if target.endswith("/") else ""))
     return missing
 
 
@@ -59,9 +50,9 @@ def _run(scratch: Path, job: dict[str, Any]) -> int:
     scratch.mkdir()
     if transfer:
         for path in transfer["inputs"] + [job["input"]] * (job.get("input", os.devnull) != os.devnull):
-            _copy(path, str(scratch / _name(path, transfer["keep_paths"])))
+            copy(path, str(scratch / _name(path, transfer["keep_paths"])))
     if job["copy_program"]:
-        _copy(program, program := str(scratch / os.path.basename(program)))
+        copy(program, program := str(scratch / os.path.basename(program)))
         os.chmod(program, 0o755)
     before = _stamps(scratch)
     folder = scratch if transfer else Path.cwd()
@@ -85,7 +76,7 @@ def _run(scratch: Path, job: dict[str, Any]) -> int:
 def main(description: Path) -> None:
     try:
         status = _run(description.with_suffix(""), json.loads(description.read_text()))
-    except Exception as error:  # whatever a file system of fsspec raises
+    except (OSError, LaunchError) as error:
         # Any exit status could be the job's own, so the cause goes by a file.
         description.with_suffix(".held").write_text(str(error))
         sys.exit(f"synchro: {error}")

@@ -1,0 +1,43 @@
+"""Writes a workflow file of any kind for Graphviz or Mermaid, or as PNML."""
+
+import os
+from pathlib import Path
+
+from synchro.flow import formats
+from synchro.flow.formats import drawing, pnml
+from synchro.flow.formats.drawing import Arrow, Picture, Shape
+from synchro.flow.formats.structure import Structure, structure
+from synchro.flow.graph import activities
+from synchro.flow.loading import load
+
+
+def export(path: str | os.PathLike[str], form: str, as_net: bool = False) -> str:
+    """`form` is "dot", "mermaid" or "pnml". A picture shows the activities, or with `as_net` the net behind them."""
+    if form == "pnml":
+        return pnml.write(structure(load(path).net))
+    kind = formats.kind_of(path)
+    if as_net or kind == "pnml":
+        picture = _of_net(structure(load(path).net))
+    elif kind == "python":
+        nodes = activities(load(path).net).values()
+        # The first members of a sub-flow hang from the activity that opens it.
+        parents = {node.name: node.after or ([node.parent] if node.parent else []) for node in nodes}
+        picture = drawing.of_dependencies(Path(path).stem, parents)
+    else:
+        graph = formats.task_graph(path)
+        picture = drawing.of_dependencies(graph.name, {name: task.parents for name, task in graph.tasks.items()})
+    return drawing.dot(picture) if form == "dot" else drawing.mermaid(picture)
+
+
+def _of_net(net: Structure) -> Picture:
+    picture = Picture(net.name)
+    for name, tokens in zip(net.places, net.tokens, strict=True):
+        marks = "●" * tokens if tokens <= 3 else f"{tokens} ●"
+        picture.shapes.append(Shape(f"{name}\n{marks}" if tokens else name, place=True))
+    for number, move in enumerate(net.moves, len(net.places)):
+        picture.shapes.append(Shape(move.name))
+        picture.arrows += [Arrow(place, number, str(n) * (n > 1)) for place, n in move.takes.items()]
+        picture.arrows += [Arrow(number, place, str(n) * (n > 1)) for place, n in move.gives.items()]
+        picture.arrows += [Arrow(place, number, kind="inhibitor") for place in move.unless]
+        picture.arrows += [Arrow(place, number, kind="reset") for place in move.resets]
+    return picture

@@ -1,0 +1,29 @@
+import csv
+
+import pytest
+
+
+@pytest.fixture
+def answers(shared):
+    """The rows of a folder's answers.tsv, by path."""
+
+    def read(folder):
+        with open(shared / folder / "answers.tsv", newline="") as file:
+            return {shared / folder / row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
+
+    return read
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes files, and gives the path of the first. One that starts with #! is made executable."""
+
+    def write(files, folder=tmp_path):
+        for name, text in files.items():
+            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text if isinstance(text, bytes) else text.encode())
+            if text[:2] == "#!":
+                path.chmod(0o755)
+        return folder / next(iter(files))
+
+    return write
