@@ -58,6 +58,16 @@ class Format:
 
     def records(self, path: Path) -> Iterator[tuple[Any, bytes]]:
         """Every whole record, with its raw part. A torn last one is left out; damage is an error."""
+        for encoded, raw, end in self.frames(path):
+            try:
+                record = decode(encoded)
+            except DecodeError as error:
+                start = end - len(raw) - len(encoded) - _HEAD.size
+                raise StorageError(f"{path} is damaged at byte {start:,}: {error}") from None
+            yield record, raw
+
+    def frames(self, path: Path, start: int = 0) -> Iterator[tuple[bytes, bytes, int]]:
+        """Like `records`, from the byte `start` on: each one's encoded part, its raw part, and where it ends."""
         try:
             if path.exists() and not path.is_file():  # a pipe would block, and cannot be read twice
                 raise StorageError(f"{path} is not a regular file")
@@ -66,6 +76,7 @@ class Format:
                 if not self.title.startswith(line):
                     self._refuse_title(path, line)
                 if line == self.title:
+                    file.seek(max(start, len(line)))
                     yield from _read(path, file)
         except OSError as error:
             raise StorageError(f"{path}: {error.strerror}") from None
@@ -85,7 +96,7 @@ SEARCH_CHECKPOINT = Format("checkpoint", version=1)
 """Here, so that a command can check a file without importing MPI."""
 
 
-def _read(path: Path, file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
+def _read(path: Path, file: IO[bytes]) -> Iterator[tuple[bytes, bytes, int]]:
     start, size = file.tell(), os.fstat(file.fileno()).st_size
     while len(last := file.read(_HEAD.size)) == _HEAD.size:
         packed, checksum = _HEAD.unpack(last)
@@ -98,11 +109,7 @@ def _read(path: Path, file: IO[bytes]) -> Iterator[tuple[Any, bytes]]:
         if zlib.crc32(raw, zlib.crc32(encoded)) != checksum:
             last = raw or encoded
             break
-        try:
-            record = decode(encoded)
-        except DecodeError as error:
-            raise StorageError(f"{path} is damaged at byte {start:,}: {error}") from None
-        yield record, raw
+        yield encoded, raw, end
         start = end
     else:
         return

@@ -30,10 +30,12 @@ def main(options: argparse.Namespace) -> int:
         if options.json:
             print(json.dumps([{"run": run.path.name, **_as_json(vars(each))} for run, each in decisions]))
         else:
-            for _, each in decisions:
+            for run, each in decisions:
                 data = "" if each.data is None else f" {each.data!r}"
-                cause = each.predicate or "OS signal"
-                print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {listed(each.to)}")
+                cause = each.predicate or ("by hand" if run.is_hub else "OS signal")
+                print(
+                    f"{each.time:12.6f} s  {cause}: {each.name}{data} to {listed(each.to, 'member' if run.is_hub else 'rank')}"
+                )
         sys.stdout.flush()
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:
         raise CommandError(_one_line(error)) from None
@@ -47,7 +49,8 @@ def _decisions(path: str, predicates: list[str] | None) -> Iterator[tuple[Record
     for run in runs:
         note = "" if run.complete else "; it was cut short, and is read to its last whole record"
         note = "; the run failed" if run.failure else note
-        print(f"{run.path}: {run.name}, {run.members} worker{'s' * (run.members > 1)}{note}", file=sys.stderr)
+        members = f"{run.members} {'member' if run.is_hub else 'worker'}{'s' * (run.members != 1)}"
+        print(f"{run.path}: {run.name}, {members}{note}", file=sys.stderr)
         try:
             for decision in recording.replay(run, predicates) if predicates else run.signals:
                 yield run, decision

@@ -1,18 +1,32 @@
 """The records of a recording. See docs/recording.md."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from msgpack import unpackb
+
 from synchro.core.predicate import Predicate
-from synchro.storage import Format
+from synchro.storage import Format, decode, encode
 
 FILE = Format("recording", version=1)
 SUFFIX = ".rec"
 
-HEADER, EVENTS, SIGNAL, END, FAILURE, GIVEN = range(6)
-BATCH, CONFIRMED, HANDLED = range(3)
+HEADER, EVENTS, SIGNAL, END, FAILURE, GIVEN, STATE, TALLY, NAMES = range(9)
+BATCH, CONFIRMED, HANDLED, JOIN, DEPART = range(5)
+_EVENTS_OPENING = encode([EVENTS, 0, []])[:2]
 
 
 def terms(predicate: Predicate) -> dict[str, Any]:
     """By these, a replay knows the run's own predicates."""
-    region = predicate.region if isinstance(predicate.region, str | None) else list(map(int, predicate.region))
+    region: Any = predicate.region
+    if not isinstance(region, str | None):
+        region = [member if isinstance(member, str) else int(member) for member in region]
     return {"name": predicate.name, "on": predicate.on, "every": predicate.every, "region": region}
+
+
+def records(path: Path, start: int = 0) -> Iterator[tuple[Any, bytes, int]]:
+    """Each whole record from the byte `start` on, with its raw part and the byte at which it ends."""
+    for encoded, raw, end in FILE.frames(path, start):
+        # Nearly all are events, which hold only lists and numbers. The codec's hooks would take most of the time.
+        yield unpackb(encoded) if encoded[:2] == _EVENTS_OPENING else decode(encoded), raw, end

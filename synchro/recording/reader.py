@@ -2,17 +2,18 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from synchro.core import codec
-from synchro.core.events import SECOND, Batch, Confirmed, Event, Handled, Signal
+from synchro.core.events import SECOND, Batch, Confirmed, Depart, Event, Handled, Join, Signal
 from synchro.core.fields import Schema
 from synchro.core.rows import Array, Rows, Unpacker
 from synchro.core.timeline import Timeline
@@ -20,21 +21,30 @@ from synchro.recording import format
 from synchro.runtime.failure import say
 from synchro.storage import StorageError
 
+_SPELT_OUT: dict[int, Callable[..., Event]] = {
+    format.CONFIRMED: Confirmed,
+    format.HANDLED: Handled,
+    format.JOIN: Join,
+    format.DEPART: Depart,
+}
+
 
 @dataclass(frozen=True)
 class Decision:
-    """A signal, and the predicate that sent it; none for an OS signal."""
+    """A signal, and the predicate that sent it; none for an OS signal, or one sent by hand."""
 
     name: str
     data: Any
-    to: tuple[int, ...]
+    to: tuple[int | str, ...]
+    """Ranks, or the names of a hub's members."""
     predicate: str
     time: float
     """Seconds since the start of the run."""
 
     @classmethod
-    def of(cls, signal: Signal, elapsed: int) -> "Decision":
-        return cls(signal.name, codec.decode(signal.encoded), signal.to, signal.predicate, elapsed / SECOND)
+    def of(cls, signal: Signal, elapsed: int, names: Sequence[str] | None) -> "Decision":
+        to = signal.to if names is None else tuple(names[member] for member in signal.to)
+        return cls(signal.name, codec.decode(signal.encoded), to, signal.predicate, elapsed / SECOND)
 
 
 @dataclass
@@ -44,6 +54,8 @@ class Turn:
     now: int
     events: list[Event]
     signals: list[Signal] = field(default_factory=list)
+    enrolled: list[str] = field(default_factory=list)
+    """The names that a hub has learnt since the last turn's events."""
 
 
 class Reports:
@@ -67,7 +79,7 @@ class Reports:
         return self._rows.has(name)
 
 
-class _Empty(StorageError):
+class Empty(StorageError):
     """A kill or a full disk came before the first record."""
 
 
@@ -78,17 +90,17 @@ class Recording:
         self.path = path
         first = next(format.FILE.records(path), None)
         if first is None:
-            raise _Empty(f"{path} ends before its first record")
-        with self._parsing():
+            raise Empty(f"{path} ends before its first record")
+        with self.parsing():
             self.header: dict[str, Any] = first[0][1]
             self.name: str = self.header["name"]
             self.fields: dict[str, Any] = self.header["fields"]
-            self.members = len(self.header["clocks"])
+            self.is_hub = self.header.get("names") is not None
             self.start = int(self.header["start"])
-            self._schema = Schema(self.fields)
+            self.schema = Schema(self.fields)
 
     @contextmanager
-    def _parsing(self) -> Iterator[None]:
+    def parsing(self) -> Iterator[None]:
         try:
             yield
         except StorageError:
@@ -97,29 +109,42 @@ class Recording:
             raise StorageError(f"{self.path} holds a record that synchro did not write ({error!r})") from None
 
     def turns(self) -> Iterator[Turn]:
-        turn = Turn(self.start, [])
-        with self._parsing():
-            for record, raw in format.FILE.records(self.path):
+        turn, enrolled = Turn(self.start, []), []
+        with self.parsing():
+            for record, raw, _ in format.records(self.path):
                 if record[0] == format.EVENTS:
-                    if turn.events or turn.signals or turn.now != self.start:
+                    if turn.events or turn.signals or turn.enrolled or turn.now != self.start:
                         yield turn
-                    read = io.BytesIO(raw).read
-                    turn = Turn(record[1], [_event(entry, read) for entry in record[2]])
+                    turn, enrolled = Turn(record[1], events_of(record, raw), enrolled=enrolled), []
+                elif record[0] == format.NAMES:
+                    enrolled += record[1]
                 elif record[0] == format.SIGNAL:
-                    _, _, number, name, to, predicate = record
-                    turn.signals.append(Signal(name, None, tuple(to), number, raw, predicate=predicate))
+                    turn.signals.append(signal_of(record, raw))
         yield turn
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """Of a hub's members, in the order of their numbers."""
+        if not self.is_hub:
+            return None
+        with self.parsing():
+            later = (record[1] for record, _, _ in format.records(self.path) if record[0] == format.NAMES)
+            return [*self.header["names"], *chain.from_iterable(later)]
+
+    @property
+    def members(self) -> int:
+        return len(self.names or self.header["clocks"])
 
     @cached_property
     def _last(self) -> dict[int, Any]:
         """The content of the last record of each kind."""
-        with self._parsing():
-            return {record[0]: record[1] for record, _ in format.FILE.records(self.path)}
+        with self.parsing():
+            return {record[0]: record[1] for record, _, _ in format.records(self.path)}
 
     @property
     def given(self) -> dict[str, Any]:
         """What the predicates read from outside the run, with `control.given`."""
-        with self._parsing():
+        with self.parsing():
             return dict(self._last.get(format.GIVEN, {}))
 
     @property
@@ -135,30 +160,47 @@ class Recording:
     @cached_property
     def signals(self) -> list[Decision]:
         """What the synchronizer sent, in order."""
-        with self._parsing():
-            return [Decision.of(each, turn.now - self.start) for turn in self.turns() for each in turn.signals]
+        with self.parsing():
+            sent = [(each, turn.now - self.start) for turn in self.turns() for each in turn.signals]
+            return [Decision.of(*each, self.names) for each in sent]
 
     @cached_property
     def reports(self) -> Reports:
-        with self._parsing():
+        with self.parsing():
             rows = Rows.join(list(self._rows()))
         chosen = np.flatnonzero(rows.records["mark"] == 0)
         return Reports(rows.take(chosen[rows.records["time"][chosen].argsort(kind="stable")]), self.start)
 
     def _rows(self) -> Iterator[Rows]:
         """On the synchronizer's clock."""
-        unpackers = [Unpacker(self._schema, member) for member in range(self.members)]
+        unpackers = [Unpacker(self.schema, member) for member in range(len(self.header["clocks"]))]
         timeline = Timeline(self.header["clocks"], False, False, lambda members: None, lambda command: None)
-        yield Rows.initial(self._schema, [0], self.start).slice(0, 0)
+        yield Rows.initial(self.schema, [0], self.start).slice(0, 0)
         for turn in self.turns():
+            unpackers += [Unpacker(self.schema, len(unpackers) + place) for place in range(len(turn.enrolled))]
             for event in turn.events:
                 foreign = event.member in timeline.foreign
                 if isinstance(event, Batch):
                     rows = unpackers[event.member].rows(event)
                     yield timeline.map(event.member, rows, turn.now) if foreign else rows
                 elif isinstance(event, Confirmed) and foreign:
-                    assert event.asked is not None and event.answered is not None
-                    timeline.read(event.member, event.time, event.asked, event.answered)
+                    if event.asked is not None and event.answered is not None:
+                        timeline.read(event.member, event.time, event.asked, event.answered)
+                elif isinstance(event, Join):
+                    unpackers[event.member] = Unpacker(self.schema, event.member)
+                    timeline.remove(event.member)
+                    if event.reading:
+                        timeline.add(event.member, *event.reading)
+
+
+def signal_of(record: list[Any], raw: bytes) -> Signal:
+    _, _, number, name, to, predicate = record
+    return Signal(name, None, tuple(to), number, raw, predicate=predicate)
+
+
+def events_of(record: list[Any], raw: bytes) -> list[Event]:
+    read = io.BytesIO(raw).read
+    return [_event(entry, read) for entry in record[2]]
 
 
 def _event(entry: list[Any], read: Any) -> Event:
@@ -166,7 +208,12 @@ def _event(entry: list[Any], read: Any) -> Event:
     if kind == format.BATCH:
         size, bulk, has_steps = rest
         return Batch(member, read(size), [(row, place, read(length)) for row, place, length in bulk], has_steps)
-    return Confirmed(member, *rest) if kind == format.CONFIRMED else Handled(member, *rest)
+    return _SPELT_OUT[kind](member, *rest)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob(f"run-*{format.SUFFIX}"), key=lambda file: (len(file.name), file.name))
 
 
 def read_all(path: str | os.PathLike[str]) -> list[Recording]:
@@ -175,10 +222,10 @@ def read_all(path: str | os.PathLike[str]) -> list[Recording]:
     if not path.is_dir():
         return [Recording(path)]
     runs = []
-    for file in sorted(path.glob(f"run-*{format.SUFFIX}"), key=lambda file: (len(file.name), file.name)):
+    for file in files_in(path):
         try:
             runs.append(Recording(file))
-        except _Empty as error:
+        except Empty as error:
             say(f"{error}, and is left out")
     if not runs:
         raise StorageError(f"{path} holds no recording")

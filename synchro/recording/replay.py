@@ -2,11 +2,13 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from synchro.core.confirmations import ASK_EVERY
 from synchro.core.errors import SynchroError
-from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Event, Handled, Signal
+from synchro.core.events import NEVER, SECOND, Batch, Command, Confirmed, Depart, Event, Handled, Join, Signal
 from synchro.core.predicate import Predicate
+from synchro.core.roster import OpenSynchronizer
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.format import terms
 from synchro.recording.reader import Decision, Recording, Turn
@@ -27,23 +29,26 @@ def replay(recording: Recording, predicates: Source | Iterable[Source]) -> Itera
         yield from sorted(decisions, key=lambda decision: decision.time)
 
 
+def _core(recording: Recording, predicates: list[Predicate], **terms: Any) -> Synchronizer:
+    header, regions = recording.header, recording.header["regions"]
+    if recording.names is None:
+        return Synchronizer(recording.members, recording.fields, predicates, regions, clocks=header["clocks"], **terms)
+    # A region makes its members known from the start, and they must keep their recorded numbers.
+    named = {member for each in predicates if isinstance(each.region, tuple) for member in each.region}
+    if unknown := named.difference(recording.names):
+        raise ValueError(f'the hub had no member "{unknown.pop()}"')
+    known = max([len(header["names"]), *(1 + place for place, name in enumerate(recording.names) if name in named)])
+    regions = {region: [recording.names[member] for member in members] for region, members in regions.items()}
+    return OpenSynchronizer(recording.names[:known], recording.fields, predicates, regions, **terms)
+
+
 class _Player:
     """Feeds one core."""
 
     def __init__(self, recording: Recording, predicates: list[Predicate], original: bool) -> None:
-        header = recording.header
         self._sent: list[tuple[Signal, int]] = []
         try:
-            self._core = Synchronizer(
-                recording.members,
-                recording.fields,
-                predicates,
-                header["regions"],
-                clocks=header["clocks"],
-                start=recording.start,
-                emit=self._emit,
-                shelve=Shelf(),
-            )
+            self._core = _core(recording, predicates, start=recording.start, emit=self._emit, shelve=Shelf())
         except ValueError as error:  # a region that this run did not have
             raise SynchroError(str(error)) from None
         self._core.given.update(recording.given)
@@ -64,7 +69,12 @@ class _Player:
             self._sent.append((command, self._core.now - self._core.start))
 
     def _handle(self, turn: Turn) -> list[Decision]:
-        events = self._acknowledgements.translate(turn.events)
+        names = None
+        if isinstance(self._core, OpenSynchronizer):
+            names = self._core.names
+            for name in turn.enrolled:
+                self._core.enrol(name)
+        events = self._acknowledgements.translate(turn.events, turn.now)
         if self._foresight:
             events += self._foresight.after(turn.events)
         self._core.handle(*events, now=turn.now)
@@ -73,7 +83,7 @@ class _Player:
             signals = [signal for signal, _ in sent]
             self._acknowledgements.match(signals, turn.signals)
             self._timers.compare(signals, turn.signals)
-        return [Decision.of(*each) for each in sent]
+        return [Decision.of(*each, names) for each in sent]
 
 
 class _Timers:
@@ -101,6 +111,7 @@ class _Foresight:
     """Confirms each member up to its next row, since the run may never have asked it to confirm.
 
     A stamp from the future of another clock would look like a jump, so those are confirmed as time passes.
+    So are a hub's members, which may yet depart.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -109,11 +120,14 @@ class _Foresight:
             for event in turn.events:
                 if isinstance(event, Batch):
                     stamps[event.member].append(_first_stamp(event))
+                elif isinstance(event, Depart):
+                    stamps[event.member].append(NEVER)
         self._stamps = [iter(each) for each in stamps]
-        self._clocks: list[int] = recording.header["clocks"]
-        self._offsets: dict[int, int] = {}  # what to add to the time for a stamp that a clock has passed
-        self._quiet_until: dict[int, int] = {}  # for members with other clocks
-        self._begun = False
+        self._clocks: dict[int, int] = dict(enumerate(recording.header["clocks"]))
+        self._offsets = {0: 0}  # what to add to the time for a stamp that a clock has passed
+        self._quiet_until: dict[int, int] = {}  # for those that are confirmed as time passes
+        self._begun = self._is_hub = recording.is_hub
+        self._absent: set[int] = set()
         self._due = -NEVER
 
     def after(self, events: list[Event]) -> list[Event]:
@@ -121,16 +135,24 @@ class _Foresight:
         for event in events:
             if isinstance(event, Batch):
                 members.append(event.member)
-            elif isinstance(event, Confirmed) and event.answered is not None:
+            elif isinstance(event, Confirmed) and event.answered is not None and self._clocks[event.member]:
                 self._offsets[self._clocks[event.member]] = event.time - event.answered
+            elif isinstance(event, Join):
+                self._clocks[event.member] = clock = event.member + 1 if event.reading else 0
+                self._offsets[clock] = event.reading[0] - event.reading[2] if event.reading else 0
+                self._absent.discard(event.member)
+                members.append(event.member)
+            elif isinstance(event, Depart):
+                self._absent.add(event.member)
+                self._quiet_until.pop(event.member, None)
         if members and not self._begun:  # no sooner, since until then the clocks may be unread
             self._begun = True
             members += range(len(self._stamps))
         confirmations: list[Event] = []
-        for member, stamp in {member: next(self._stamps[member], None) for member in members}.items():
-            if stamp is None:
+        for member, stamp in {member: next(self._stamps[member], NEVER) for member in members}.items():
+            if member in self._absent or (stamp == NEVER and not self._is_hub):  # a rank's last row says that it left
                 self._quiet_until.pop(member, None)
-            elif self._clocks[member]:
+            elif self._clocks[member] or self._is_hub:
                 self._quiet_until[member] = stamp - 1
             else:
                 confirmations.append(Confirmed(member, stamp - 1))
@@ -154,10 +176,15 @@ class _Acknowledgements:
         self._invented: list[Event] = []
         self._stamps = [recording.start] * recording.members  # a recent time on each member's own clock
 
-    def translate(self, events: list[Event]) -> list[Event]:
+    def translate(self, events: list[Event], now: int) -> list[Event]:
         translated, self._invented = self._invented, []
         for event in events:
-            self._stamps[event.member] = _first_stamp(event) if isinstance(event, Batch) else event.time
+            if isinstance(event, Batch):
+                self._stamps[event.member] = _first_stamp(event)
+            elif isinstance(event, Confirmed | Handled):
+                self._stamps[event.member] = event.time
+            elif isinstance(event, Join):
+                self._stamps[event.member] = event.reading[0] if event.reading else now
             if isinstance(event, Handled):
                 event = Handled(event.member, event.time, self._numbers.get(event.number, 0))
             translated.append(event)
