@@ -35,7 +35,12 @@ class Slot(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        return max(0.25, 0.1 * self.option.seconds)
+        return _tolerance(self.option.seconds)
+
+
+def _tolerance(seconds: float) -> float:
+    """By how much something that was to take so long may miss its time, without a new plan."""
+    return max(0.25, 0.1 * seconds)
 
 
 @dataclass
@@ -90,9 +95,9 @@ class Dispatcher:
             self._weigh(slot, 1)
         self._deadlines.clear()
         for name, slot in self._slots.items():
-            self._watch(name, slot, slot.start)
+            self._watch(name, slot, slot.start + min(slot.tolerance, _tolerance(slot.start - now)))
         for name, slot in self.running.items():
-            self._watch(name, slot, slot.end)
+            self._watch(name, slot, slot.end + slot.tolerance)
         self._expected.clear()
         # Cores are kept idle for an activity to come only if the plan rests on more than guesses.
         if all(self._matcher.predictor.knows(way) for step in steps for way in step.ways[:1]):
@@ -120,7 +125,7 @@ class Dispatcher:
         self.running[name] = slot
         self._cores[slot.resource.name] += slot.option.cores
         self._memory[slot.resource.name] += slot.option.memory
-        self._watch(name, slot, slot.end)
+        self._watch(name, slot, slot.end + slot.tolerance)
 
     def ended(self, step: Step, finished: bool, now: float) -> None:
         slot = self.running.pop(step.name)
@@ -142,11 +147,10 @@ class Dispatcher:
             self._plan_again(now)
         self._enqueue(now, decisions)
         self.wake_at = math.inf
-        before = None
-        while before != (before := len(decisions.starts)):  # a group that starts frees the heads of other queues
-            for queue in list(self._queues.values()):
-                while self._start_first(queue, now, decisions):
-                    pass
+        self._start_all(now, decisions)
+        if self.waiting and not self.running and any(self._expected.values()):  # then none of them can be on its way
+            self._expected.clear()
+            self._start_all(now, decisions)
         if self.waiting and self._departed:
             self.wake_at = min(self.wake_at, max(now, self._allowed))
         elif self.waiting and self._deadlines:
@@ -227,6 +231,13 @@ class Dispatcher:
                 for slot in slots:
                     self._weigh(slot, 1)
 
+    def _start_all(self, now: float, decisions: Decisions) -> None:
+        before = None
+        while before != (before := len(decisions.starts)):  # a group that starts frees the heads of other queues
+            for queue in list(self._queues.values()):
+                while self._start_first(queue, now, decisions):
+                    pass
+
     def _start_first(self, queue: list[_Entry], now: float, decisions: Decisions) -> bool:
         if (entry := self._head(queue)) is None:
             return False
@@ -263,7 +274,7 @@ class Dispatcher:
         """It waits for the resource to open; and if it would be in the way of one planned before it, for its time."""
         opens = resource.start.timestamp() - (0 if resource.local else LEAD) if resource.start else -math.inf
         options = list(options)
-        for slot in self._expected[resource.name].values() if self.running else ():
+        for slot in self._expected[resource.name].values():
             if slot.start >= entry.start:
                 break
             options.append(slot.option)
@@ -293,7 +304,7 @@ class Dispatcher:
         self._load[slot.resource.name] += sign * slot.option.seconds * slot.option.cores / (slot.resource.cores or 1)
 
     def _watch(self, name: str, slot: Slot, time: float) -> None:
-        heapq.heappush(self._deadlines, (time + slot.tolerance, next(self._numbers), name, slot))
+        heapq.heappush(self._deadlines, (time, next(self._numbers), name, slot))
 
     def _slots_of(self, plan: Plan, now: float) -> dict[str, Slot]:
         placed = zip(plan.problem.tasks, plan.options, plan.starts, strict=True)

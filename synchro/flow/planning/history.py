@@ -1,21 +1,24 @@
 """Durations and failures of past runs, in SQLite. It is only advice, so no trouble with it ever stops a run."""
 
 import os
-import sqlite3
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from sqlite3 import Connection
 
 VERSION = 1
 KEPT = 8
-"""Runs, for each kind of work on each resource."""
+"""Tallies, for each kind of work on each resource."""
 MAX_BYTES = 256 << 20
 _APPLICATION = int.from_bytes(b"sync")
 _PATIENCE = 5
+_INTERVAL = 300
 
 
 class Tally(NamedTuple):
@@ -29,18 +32,41 @@ class Tally(NamedTuple):
     seconds: float
 
 
+class Ledger:
+    """Gathers the attempts of a run. It writes now and then, so that an engine which is killed has taught something."""
+
+    def __init__(self, flow: str) -> None:
+        self._flow = flow
+        self._attempts: list[tuple[str, str, float, bool]] = []
+        self._due = time.monotonic() + _INTERVAL
+
+    def add(self, activity: str, resource: str, seconds: float, ok: bool) -> None:
+        self._attempts.append((kind_of(self._flow, activity), resource, seconds, ok))
+        if time.monotonic() > self._due:
+            self.write()
+
+    def write(self) -> None:
+        attempts, self._attempts = self._attempts, []
+        record(attempts)
+        self._due = time.monotonic() + _INTERVAL
+
+
+def kind_of(flow: str, activity: str) -> str:
+    return f"{flow}:{activity}"
+
+
 def record(attempts: Iterable[tuple[str, str, float, bool]]) -> None:
-    """Adds a run's attempts, each as its kind, resource, seconds and success."""
+    """Adds attempts, each as its kind, resource, seconds and success."""
     seen: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0, 0])
     for kind, resource, seconds, ok in attempts:
-        sums = seen[_storable(kind), resource]
+        sums = seen[_storable(kind), _storable(resource)]
         sums[0 if ok else 1] += 1
         sums[2] += max(seconds, 0) if ok else 0
     if not seen or (path := _path()) is None:
         return
     with _forgiving(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)) as database:
+        with _opened(path) as database:
             database.execute("PRAGMA synchronous = NORMAL")
             database.execute("BEGIN IMMEDIATE")  # before the look at the version, so that two first runs take turns
             if not _is_ours(database):
@@ -65,7 +91,7 @@ def read(kinds: Iterable[str]) -> list[Tally]:
         return []
     with _forgiving(path):
         if path.exists():
-            with closing(sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)) as database:
+            with _opened(path) as database:
                 database.execute("BEGIN")
                 if _is_ours(database):
                     query = "SELECT * FROM tallies WHERE kind = ? ORDER BY resource, rowid"
@@ -73,6 +99,12 @@ def read(kinds: Iterable[str]) -> list[Tally]:
                         Tally(kind, *row[1:]) for kind in kinds for row in database.execute(query, [_storable(kind)])
                     ]
     return []
+
+
+def _opened(path: Path) -> "closing[Connection]":
+    import sqlite3
+
+    return closing(sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None))
 
 
 def _path() -> Path | None:
@@ -83,27 +115,29 @@ def _path() -> Path | None:
     return Path(chosen) if chosen else Path(state, "synchro", "history.sqlite")
 
 
-def _storable(kind: str) -> str:
-    return kind.encode(errors="backslashreplace").decode()
+def _storable(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
 
 
-def _pragma(database: sqlite3.Connection, name: str) -> int:
+def _pragma(database: "Connection", name: str) -> int:
     return int(database.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _is_ours(database: sqlite3.Connection) -> bool:
+def _is_ours(database: "Connection") -> bool:
     """False for an empty file. Any other that we cannot use is an error, and is left as it is."""
     if _pragma(database, "application_id") != _APPLICATION:
         if _pragma(database, "schema_version"):
-            raise sqlite3.DatabaseError("it is another program's database")
+            raise OSError("it is another program's database")
         return False
     if (version := _pragma(database, "user_version")) != VERSION:
-        raise sqlite3.DatabaseError(f"it has format version {version}, and this synchro reads {VERSION}")
+        raise OSError(f"it has format version {version}, and this synchro reads {VERSION}")
     return True
 
 
 @contextmanager
 def _forgiving(path: Path) -> Iterator[None]:
+    import sqlite3
+
     try:
         yield
     except (OSError, sqlite3.Error) as error:
