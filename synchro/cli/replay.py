@@ -33,9 +33,8 @@ def main(options: argparse.Namespace) -> int:
             for run, each in decisions:
                 data = "" if each.data is None else f" {each.data!r}"
                 cause = each.predicate or ("by hand" if run.is_hub else "OS signal")
-                print(
-                    f"{each.time:12.6f} s  {cause}: {each.name}{data} to {listed(each.to, 'member' if run.is_hub else 'rank')}"
-                )
+                targets = listed(each.to, "member" if run.is_hub else "rank")
+                print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {targets}")
         sys.stdout.flush()
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:
         raise CommandError(_one_line(error)) from None

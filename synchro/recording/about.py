@@ -15,9 +15,10 @@ _MAX_FUNCTIONS = 20
 def about(predicate: Predicate, fields: Container[str]) -> dict[str, str]:
     function = predicate.function
     if not inspect.isfunction(function):
-        return {}
+        return {"name": predicate.name}
     code, settings = function.__code__, dict(_settings([function, predicate.watch], fields))
     return {
+        "name": predicate.name,
         "source": f"{Path(code.co_filename).name}:{code.co_firstlineno}",
         "purpose": " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split()),
         "settings": ", ".join(f"{name}={value!r}" for name, value in list(settings.items())[:_MAX_SETTINGS]),

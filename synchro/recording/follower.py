@@ -75,7 +75,8 @@ class Follower:
                     return
 
     def _read_on(self) -> None:
-        for record, raw, self.position in format.records(self.recording.path, self.position):
+        for record, raw, end in format.records(self.recording.path, self.position):
+            self.position = end
             if record[0] == format.EVENTS:
                 self.tally.events(record[1], events_of(record, raw))
             elif record[0] == format.SIGNAL:

@@ -105,7 +105,7 @@ class Recording:
             yield
         except StorageError:
             raise
-        except (LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise StorageError(f"{self.path} holds a record that synchro did not write ({error!r})") from None
 
     def turns(self) -> Iterator[Turn]:

@@ -50,13 +50,14 @@ class Recorder:
             "start": core.start,
             "date": time.time(),
             "predicates": [format.terms(each) for each in predicates if not each.takes],
-            "about": {each.name: about(each, core.schema.fields) for each in predicates},
+            "about": [about(each, core.schema.fields) for each in predicates],
             "writer": {"host": socket.gethostname(), "pid": os.getpid()},
             "marker": self._marker,
         }
         self._tally = Tally(core.schema, header)
         self._written, self._tally_due, self._states_written = 0, TALLY_EVERY, 0
         self._given, self._given_written = core.given, 0
+        self._previewed: dict[int, tuple[Any, str]] = {}
         self._write([format.HEADER, header])
         self.flush()
 
@@ -97,7 +98,10 @@ class Recorder:
             self._tally.enrol(new)
 
     def _write_state(self, rows: Rows) -> int:
-        previews = [] if rows.bulk is None else [preview(value) for value in rows.bulk.flat]
+        # Most members' arrays are those of the last state. Holding them keeps their ids from being reused.
+        values, known = [] if rows.bulk is None else list(rows.bulk.flat), self._previewed
+        self._previewed = {id(value): known.get(id(value)) or (value, preview(value)) for value in values}
+        previews = [self._previewed[id(value)][1] for value in values]
         return self._write([format.STATE, previews], [rows.records.tobytes()])
 
     def _tally_if_due(self) -> None:
