@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from synchro.flow.planning.operation import Goal, Operation, label
-from synchro.flow.planning.resources import PlanningError
+from synchro.flow.planning.values import PlanningError
 
 
 @dataclass
@@ -80,7 +80,7 @@ def compose(
     chosen = [operation for operation in order if used >> numbers[operation] & 1]
     needed = {*wanted, *(want for operation in chosen for want in operation.wants)}
     composition = Composition(chosen, {goal: maker for goal, maker in makers.items() if goal in needed})
-    for operation in chosen:
+    for operation in reversed(chosen):  # what its alternatives use becomes a duty of those upstream
         duties = [goal for goal in serves[operation] if composition.makers.get(goal) is operation]
         # Only what is there when the operation is ready may be used, so that an alternative never delays it.
         upstream = settled[duties[0]][1] & ~(1 << numbers[operation])

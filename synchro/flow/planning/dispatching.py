@@ -115,10 +115,9 @@ class Dispatcher:
             self._forget(step.name)
 
     def withdrawn(self, name: str) -> None:
-        if step := self.waiting.pop(name, None):
-            self._forget(name)
-            self._departed = True
-            self._arrived += self._companions(step)
+        self._forget(name)
+        self._departed = True
+        self.waiting.pop(name, None)
 
     def started(self, name: str, slot: Slot) -> None:
         self._forget(name)
@@ -134,9 +133,6 @@ class Dispatcher:
         self._memory[slot.resource.name] -= slot.option.memory
         self._weigh(slot, -1)
         self._departed |= not finished or abs(now - slot.end) > min(slot.tolerance, slot.option.seconds / 2)
-        if finished and step.together:
-            self.gangs[step.together].discard(step.name)
-            self._arrived += self._companions(step)
 
     def choose(self, now: float) -> Decisions:
         decisions = Decisions()
@@ -164,6 +160,8 @@ class Dispatcher:
             if step.together and (missing := self.gangs[step.together] - self.waiting.keys()):
                 who = listed((f'"{name}"' for name in sorted(missing)), "task")
                 found.append((step, f'"{step.name}" must start together with {who}, which will not start'))
+        if len(found) < len(self.waiting):  # one that only waits for its time may yet lead to the missing members
+            return []
         for step, _ in found:
             self.withdrawn(step.name)
         return found

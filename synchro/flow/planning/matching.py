@@ -11,6 +11,7 @@ from synchro.flow.planning.needs import Way
 from synchro.flow.planning.predicting import Predictor
 from synchro.flow.planning.problem import GroupError, Objective, Option, Problem, Task
 from synchro.flow.planning.resources import Resource
+from synchro.flow.planning.settings import Settings
 
 NOWHERE = Option(0, 0, cores=0)
 
@@ -19,6 +20,8 @@ NOWHERE = Option(0, 0, cores=0)
 class Step:
     """An activity as a plan sees it. With no ways it takes no place, as a join does not.
 
+    origin   the activity of the flow's definition that it is a case of, if it is one
+    seconds  how long it lasts if it has no ways
     barred   (resource, implementation) pairs that it may not use, each with the reason; None stands for all
     shunned  resources that it uses only if it has no other
     """
@@ -28,6 +31,8 @@ class Step:
     parents: dict[str, float] = field(default_factory=dict)
     affinity: str | None = None
     together: str | None = None
+    origin: str = ""
+    seconds: float = 0
     barred: dict[tuple[str | None, str | None], str] = field(default_factory=dict)
     shunned: frozenset[str] = frozenset()
 
@@ -42,8 +47,7 @@ class Matcher:
         self.predictor = Predictor()
         self.homes: dict[str, str] = {}
         """The resource of each affinity group that has begun."""
-        self.pins: Mapping[str, tuple[str | None, str | None]] = {}
-        """The resource and the implementation that the user has set for an activity."""
+        self.settings = Settings()
         self.suspect: dict[str, float] = {}
         """Resources that every activity shuns, and until when."""
         self._user = _user()
@@ -69,7 +73,7 @@ class Matcher:
                 for index, resource in enumerate(self.resources)
                 if not self._unmet(way, resource)
             ]
-        if step.barred or step.name in self.pins or step.affinity in self.homes:
+        if step.barred or self.settings.tables or step.affinity in self.homes:
             return [each for each in options if not self._barred(step, each.implementation, each.resource)]
         return options
 
@@ -103,7 +107,7 @@ class Matcher:
                 liked = options if step.affinity or step.together else self._liked(step, options, now)
                 tasks.append(Task(step.name, liked, parents, step.affinity, step.together))
             else:
-                tasks.append(Task(step.name, [NOWHERE], parents))
+                tasks.append(Task(step.name, [NOWHERE._replace(seconds=step.seconds)], parents))
                 if step.ways:
                     impossible[step.name] = self._explained(step)
         while True:
@@ -119,7 +123,7 @@ class Matcher:
             resource = self.resources[option.resource]
             if resource.name in step.shunned or self.suspect.get(resource.name, 0) > now:
                 return False
-            return self.predictor.reliability(step.way(option.implementation), resource) >= 0.5
+            return not self.predictor.distrusts(step.way(option.implementation), resource)
 
         if step.shunned or self.suspect or not self.predictor.failing.isdisjoint(way.kind for way in step.ways):
             return list(filter(trusted, options)) or options
@@ -149,8 +153,9 @@ class Matcher:
         name = self.resources[index].name
         if step.affinity and (home := self.homes.get(step.affinity, name)) != name:
             return f'the affinity group "{step.affinity}" is on {home}'
-        for pinned, used in zip(self.pins.get(step.name, (None, None)), (name, implementation), strict=True):
-            if pinned not in (None, used):
+        chosen = self.settings.of(step.name, step.origin)
+        for key, used in (("resource", name), ("implementation", implementation)):
+            if (pinned := chosen.get(key, used)) != used:
                 return f'the settings ask for "{pinned}"'
         return step.barred.get((name, implementation)) or step.barred.get((None, implementation))
 

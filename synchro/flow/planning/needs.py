@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from synchro.core.errors import suggest
-from synchro.flow.planning.resources import PlanningError, checked, names, size, text
+from synchro.flow.planning.values import PlanningError, checked, names, size, text
 
 
 def _number(wanted: str, most: float = 1e15) -> Callable[[Any], Any]:
@@ -57,6 +57,12 @@ class Needs:
                     setattr(self, key, _KEYS[key](value))
             except ValueError as error:
                 raise PlanningError(f"the need {key} is {value!r}; give {error}") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Needs) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
 
     def __or__(self, other: "Needs") -> "Needs":
         """Where both name a need, the other's stands."""

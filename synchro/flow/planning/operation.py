@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args, get_origin
 
 from synchro.flow.planning.needs import Needs
-from synchro.flow.planning.resources import PlanningError, names
+from synchro.flow.planning.values import PlanningError, names
 
 Goal = type | str
 """A value of a class, or an effect."""
@@ -32,7 +32,7 @@ class Operation:
     requires: tuple[str, ...]
     effects: tuple[str, ...]
     needs: Needs
-    """Those that its implementations have in common."""
+    """Its groups, which all its implementations share."""
     implementations: list[Implementation] = field(default_factory=list)
 
     @classmethod
@@ -78,6 +78,14 @@ class Operation:
         return min(
             (1 if each.needs.seconds is None else each.needs.seconds for each in self.implementations), default=1
         )
+
+    def position_of(self, kind: type) -> int:
+        """Of the output that is of this class; failing that, of the one that is of a subclass."""
+        fitting = [position for position, output in enumerate(self.outputs) if kind in output.__mro__]
+        fitting = [position for position in fitting if self.outputs[position] is kind] or fitting
+        if len(fitting) > 1:
+            raise PlanningError(f'{kind.__name__} is needed, and several outputs of "{self.name}" would do')
+        return fitting[0]
 
     def implementation(self, *, cores: int = 1, **needs: Any) -> Callable[[Function], Function]:
         """Decorates another function that does the same, with the same parameters."""

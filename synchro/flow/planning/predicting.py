@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from synchro.flow.planning.history import Tally
@@ -22,6 +22,8 @@ class _Seen:
     seconds: float = 0
     successes: int = 0
     failures: int = 0
+    good_runs: set[float] = field(default_factory=set)
+    bad_runs: set[float] = field(default_factory=set)
 
 
 class Predictor:
@@ -55,7 +57,11 @@ class Predictor:
         if now - tally.time < RECENT:
             seen.successes += tally.successes
             seen.failures += tally.failures
+            run = tally.time if tally.time < now else math.inf
+            if tally.successes:
+                seen.good_runs.add(run)
             if tally.failures:
+                seen.bad_runs.add(run)
                 self.failing.add(tally.kind)
 
     def fit(self, resources: Sequence[Resource]) -> None:
@@ -103,3 +109,14 @@ class Predictor:
         """The share of recent attempts that succeeded; 1 if there were none."""
         seen = self._seen.get(way.kind, {}).get(resource.filed_as)
         return seen.successes / (seen.successes + seen.failures) if seen and seen.failures else 1
+
+    def distrusts(self, way: Way, resource: Resource) -> bool:
+        """It mostly fails there, and has done so in a run in which it succeeded elsewhere.
+
+        Without that, the fault may have been the program's, and mending it must not lose it its best resource.
+        """
+        if self.reliability(way, resource) >= 0.5:
+            return False
+        places = self._seen[way.kind]
+        here = places[resource.filed_as]
+        return any(other is not here and other.good_runs & here.bad_runs for other in places.values())

@@ -9,7 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from synchro.core.errors import listed
-from synchro.flow.planning.resources import PlanningError, Resource
+from synchro.flow.planning.resources import Resource
+from synchro.flow.planning.values import PlanningError
 
 PACKING_STEPS = 20_000
 
@@ -119,7 +120,7 @@ class Problem:
                 return chosen
             member = members[len(chosen)]
             fitting = [each for each in self.tasks[member].options if self._fits(member, each, chosen)]
-            partial += reversed(sorted((chosen | {member: option} for option in fitting), key=score))
+            partial += sorted((chosen | {member: option} for option in fitting), key=score)[::-1]
         if score is not len:
             return self.pack(gang)
         who = listed((f'"{self.tasks[member].name}"' for member in gang), "task")

@@ -190,6 +190,7 @@ def test_the_rules_on_time_reliability_and_users(monkeypatch):
     matcher.meet(steps, EPOCH)
     for kind in "tu":
         matcher.predictor.learn(Tally(kind, "flaky", EPOCH, 0, 3, 0), EPOCH)
+        matcher.predictor.learn(Tally(kind, "slow", EPOCH, 1, 0, 100), EPOCH)
     matcher.refresh(steps, EPOCH)
     problem, impossible = matcher.problem(steps, EPOCH, {})
     assert [option.resource for option in problem.tasks[1].options] == [0]

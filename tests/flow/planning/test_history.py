@@ -148,3 +148,13 @@ def test_a_program_that_has_become_quicker_is_soon_known_anew():
 def test_only_recent_failures_count():
     predictor = taught([way("k")], ("k", "a", 1, 3, RECENT - 60), ("k", "b", 1, 3, RECENT + 60))
     assert [predictor.reliability(way("k"), resource) for resource in RESOURCES] == [0.25, 1, 1]
+
+
+def test_a_program_that_failed_and_was_mended_keeps_its_best_resource():
+    def distrusted(age_of_the_success):
+        predictor = Predictor()
+        predictor.learn(Tally("k", "c", 900, 0, 2, 0), 1000)
+        predictor.learn(Tally("k", "a", 1000 - age_of_the_success, 1, 0, 5), 1000)
+        return [resource.name for resource in RESOURCES if predictor.distrusts(way("k"), resource)]
+
+    assert distrusted(50) == [] and distrusted(100) == ["c"]

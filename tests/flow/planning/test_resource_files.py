@@ -73,7 +73,7 @@ def test_a_file_as_people_save_it(tmp_path, content):
         ("[a]\nsoftware = [1]", "a list of names"),
         ("[a]\ncores = 1\nCores = 2", 'the key "cores" twice'),
         ('[a]\nreservation = "x"', 'line 2: .* needs launcher = "slurm"'),
-        ("cores = 4", 'line 1: "cores" is not a resource'),
+        ("cores = 4", 'line 1: "cores" is no resource'),
         ('[[resource]]\nname = "a"', "a table of its own"),
         ("[resources.a]\ncores = 4", r"write \[a\]"),
         ("[a]\ncores = ", "is not TOML"),

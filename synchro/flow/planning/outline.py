@@ -1,0 +1,127 @@
+"""The activities of a flow as a plan sees them: those known beforehand, and those that turn up in the run."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from os.path import basename
+from typing import TYPE_CHECKING, Any
+
+from synchro.flow.graph import Node, activities
+from synchro.flow.net import Net
+from synchro.flow.planning.history import kind_of
+from synchro.flow.planning.matching import Step
+from synchro.flow.planning.needs import Needs, Way
+from synchro.flow.planning.values import PlanningError
+
+if TYPE_CHECKING:
+    from synchro.flow.formats.tasks import TaskGraph
+
+
+def steps_of_graph(graph: "TaskGraph") -> list[Step]:
+    """Of a trace or a DAG. A trace's durations are facts, so they are filed under nothing that the history has."""
+    steps = []
+    for name, task in graph.tasks.items():
+        kind = kind_of(graph.name, name) if task.runtime is None else f"\0{name}"
+        way = Way(kind, basename(task.program), task.cores, Needs(seconds=task.runtime))
+        files = {parent: task.inputs.keys() & graph.tasks[parent].outputs.keys() for parent in task.parents}
+        steps.append(Step(name, (way,), {parent: sum(map(task.inputs.__getitem__, files[parent])) for parent in files}))
+    return steps
+
+
+class Outline:
+    """A sub-flow or a sweep "it" is two steps that take no place: "it" before its members, and "it/" after them."""
+
+    def __init__(self, net: Net) -> None:
+        self.flow = net.name
+        self.steps: dict[str, Step] = {}
+        self.nodes = activities(net)
+        self._members: dict[str | None, list[Node]] = defaultdict(list)
+        self._gangs: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for node in self.nodes.values():
+            self._members[node.parent].append(node)
+            if label := self.step(node.name, node.name, node.kind, node.cores, node.hints).together:
+                self._gangs[_scope(node.name), label.removeprefix(_scope(node.name))].append(
+                    node.name.rpartition("/")[2]
+                )
+        self._expand(None, "", {})
+        self._children: dict[str, list[str]] = defaultdict(list)
+        for step in self.steps.values():
+            for parent in step.parents:
+                self._children[parent].append(step.name)
+
+    def step(self, name: str, origin: str, family: str, cores: int, hints: Mapping[str, Any]) -> Step:
+        """A label holds within the flow, the sub-flow or the case of a sweep in which it is written."""
+        needs, kind = _needs(name, hints), kind_of(self.flow, origin)
+        ways: tuple[Way, ...] = (Way(kind, family, cores, needs),)
+        if candidates := hints.get("operation"):
+            ways = tuple(
+                Way(f"{kind}:{key}", key, one.cores, one.needs | needs, key) for key, one in candidates.items()
+            )
+        affinity, together = (
+            label and _scope(name) + label for label in (ways[0].needs.affinity, ways[0].needs.together)
+        )
+        return Step(name, ways, {}, affinity, together, origin)
+
+    def gang(self, step: Step) -> set[str]:
+        """Those that start together with it, itself among them; none if the flow's definition does not tell."""
+        scope = _scope(step.name)
+        label = (step.together or "").removeprefix(scope)
+        return {scope + member for member in self._gangs.get((_scope(step.origin), label), ())}
+
+    def below(self, live: Iterable[Step], finished: set[str]) -> list[Step]:
+        """These steps, and all that wait for them."""
+        found = {step.name: step for step in live}
+        for name in [name for name in found if name not in self.steps]:
+            if end := self._end_around(name):
+                if end not in found:
+                    found[end] = Step(end, parents=dict(self.steps[end].parents))
+                found[end].parents[name] = 0
+        names = list(found)
+        for name in names:
+            for child in self._children.get(name, ()):
+                if child not in found and child not in finished:
+                    found[child] = self.steps[child]
+                    names.append(child)
+        return list(found.values())
+
+    def _end_around(self, name: str) -> str | None:
+        while name := name.rpartition("/")[0]:
+            for end in (f"{name}/", name):
+                if end in self.steps:
+                    return end
+        return None
+
+    def _expand(self, parent: str | None, prefix: str, first: dict[str, float]) -> list[str]:
+        """Adds the members of `parent`, with `prefix` in front of their own names. Returns their ends."""
+        ends: dict[str, str] = {}
+        for node in self._members[parent]:
+            name = prefix + (node.name.removeprefix(f"{parent}/") if parent else node.name)
+            if node.name in self._members:
+                step = self.steps[name] = Step(name)
+                labels = node.hints.get("labels")
+                prefixes = [f"{name}/"] if labels is None else [f"{name}/{label}/" for label in labels]
+                inner = [end for each in prefixes for end in self._expand(node.name, each, {name: 0})]
+                self.steps[f"{name}/"] = Step(f"{name}/", parents=dict.fromkeys([name, *inner], 0))
+                ends[node.name] = f"{name}/"
+            else:
+                step = self.steps[name] = self.step(name, node.name, node.kind, node.cores, node.hints)
+                ends[node.name] = name
+            sizes = node.hints.get("bytes", {})
+            step.parents = {ends[each]: sizes.get(each) or self._output(ends[each]) for each in node.after} or first
+        return list(ends.values())
+
+    def _output(self, name: str) -> float:
+        return max((way.needs.output for way in self.steps[name].ways), default=0)
+
+
+def _needs(name: str, hints: Mapping[str, Any]) -> Needs:
+    given = hints.get("needs") or {}
+    try:
+        if not isinstance(given, Mapping | Needs):
+            raise PlanningError(f'its needs are {given!r}; give a dict, such as {{"memory": "4 GB"}}')
+        return Needs(seconds=hints.get("seconds")) | (given if isinstance(given, Needs) else Needs(**given))
+    except (PlanningError, TypeError) as error:
+        raise PlanningError(f'activity "{name}": {error}') from None
+
+
+def _scope(name: str) -> str:
+    return name[: name.rfind("/") + 1]
