@@ -6,9 +6,6 @@ import dataclasses
 import json
 import sys
 
-from synchro.cli import CommandError
-from synchro.core.errors import SynchroError
-
 
 def _limit(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 100_000_000:
@@ -25,11 +22,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def main(options: argparse.Namespace) -> int:
     from synchro.flow.check import check_file
 
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # a Python flow may print
-            report = check_file(options.file, options.limit)
-    except SynchroError as error:
-        raise CommandError(error) from None
+    with contextlib.redirect_stdout(sys.stderr):  # a Python flow may print
+        report = check_file(options.file, options.limit)
     facts = dataclasses.asdict(report)
     if options.json:
         print(json.dumps(facts))
@@ -38,5 +32,7 @@ def main(options: argparse.Namespace) -> int:
             if isinstance(value, int):
                 print(f"{name.replace('_', ' '):14}{('no', 'yes')[value] if isinstance(value, bool) else f'{value:,}'}")
     lines = [f"note: {note}" for note in report.notes] + [f"problem: {problem}" for problem in report.problems]
-    print(*lines, *["no problem found"] * (not report.problems), sep="\n", file=sys.stderr if options.json else None)
+    text = "\n".join(lines if report.problems else [*lines, "no problem found"])
+    stream = sys.stderr if options.json else sys.stdout
+    print(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream)
     return 1 if report.problems else 0

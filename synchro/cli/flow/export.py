@@ -2,11 +2,11 @@
 
 import argparse
 import contextlib
+import os
 import sys
 from pathlib import Path
 
 from synchro.cli import CommandError
-from synchro.core.errors import SynchroError
 
 _ENDINGS = {".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".pnml": "pnml", ".xml": "pnml"}
 
@@ -26,19 +26,17 @@ def main(options: argparse.Namespace) -> int:
     form = options.format or (_ENDINGS.get(output.suffix.lower()) if output else "dot")
     if not form:
         raise CommandError(f"the ending of {output} is none of {', '.join(_ENDINGS)}; give --format")
-    if output and output.resolve() == Path(options.file).resolve():
+    if output and os.path.realpath(output) == os.path.realpath(options.file):
         raise CommandError(f"{output} is the file to read; write to another")
-    try:
-        with contextlib.redirect_stdout(sys.stderr):  # a Python flow may print
-            text = export(options.file, form, options.net).encode()
-    except SynchroError as error:
-        raise CommandError(error) from None
+    with contextlib.redirect_stdout(sys.stderr):  # a Python flow may print
+        text = export(options.file, form, options.net).encode()
     if not output:
         sys.stdout.buffer.write(text)
         return 0
     try:
         # A device or a pipe is written to, never replaced.
-        with output.open("wb") if output.exists() and not output.is_file() else replacing(output.resolve()) as file:
+        special = output.exists() and not output.is_file()
+        with output.open("wb") if special else replacing(Path(os.path.realpath(output))) as file:
             file.write(text)
     except OSError as error:
         raise CommandError(f"cannot write {output}: {error.strerror}") from None

@@ -44,6 +44,8 @@ def check_file(path: str | os.PathLike[str], limit: int | None = None) -> Report
             return check_net(formats.load(path), limit or NET_LIMIT)
         if kind == "dagman":
             return _check_dag(path, limit or FLOW_LIMIT)
+        if kind == "wfformat":
+            return _check_trace(path, limit or FLOW_LIMIT)
         from synchro.flow.loading import load
 
         return check_flow(load(path).net, limit or FLOW_LIMIT)
@@ -56,9 +58,18 @@ def _check_dag(path: str | os.PathLike[str], limit: int) -> Report:
 
     dag = formats.read_dag(path)
     report = check_flow(build(dag), limit)
-    nodes = [node for node in dag.nodes.values() if node.kind != "JOIN"]
-    report.tasks, report.dependencies = len(nodes), sum(len(dag.parents(node)) for node in nodes)
-    report.notes += dag.absent
+    report.tasks, report.dependencies = sum(node.kind != "JOIN" for node in dag.nodes.values()), dag.dependencies()
+    report.problems += dag.missing
+    report.notes += dag.awaited
+    return report
+
+
+def _check_trace(path: str | os.PathLike[str], limit: int) -> Report:
+    from synchro.flow.formats.replay import build
+
+    graph = formats.task_graph(path)
+    report = check_flow(build(graph), limit)
+    report.tasks, report.dependencies = len(graph.tasks), sum(len(task.parents) for task in graph.tasks.values())
     return report
 
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from synchro.flow.formats.tasks import TaskGraph
     from synchro.flow.net import Net
 
-__all__ = ["FormatError", "kind_of", "load", "read_dag", "task_graph"]
+__all__ = ["FormatError", "kind_of", "load", "read_dag", "start_folder", "task_graph"]
 
 Kind = Literal["python", "pnml", "wfformat", "dagman"]
 _KINDS: dict[str, Kind] = {".py": "python", ".pnml": "pnml", ".xml": "pnml", ".json": "wfformat"}
@@ -22,13 +22,22 @@ def kind_of(path: str | os.PathLike[str]) -> Kind:
     return _KINDS.get(Path(path).suffix.lower(), "dagman")
 
 
-def read_dag(path: str | os.PathLike[str]) -> "Dag":
+def start_folder(path: str | os.PathLike[str]) -> Path:
+    """Where the relative paths of a file start. For a DAG this depends on the working folder, so a run keeps it."""
+    if kind_of(path) != "dagman":
+        return Path(path).absolute().parent
     from synchro.flow.formats.dagman import reading
 
-    return reading.read(Path(path).absolute(), reading.start_folder(Path(path)))
+    return reading.start_folder(Path(path))
 
 
-def load(path: str | os.PathLike[str]) -> "Net":
+def read_dag(path: str | os.PathLike[str], folder: Path | None = None) -> "Dag":
+    from synchro.flow.formats.dagman import reading
+
+    return reading.read(Path(path).absolute(), folder or start_folder(path))
+
+
+def load(path: str | os.PathLike[str], folder: Path | None = None) -> "Net":
     """The net that the engine runs for a DAGMan file, a WfFormat trace or a PNML file."""
     if kind_of(path) == "pnml":
         from synchro.flow.formats import pnml
@@ -40,7 +49,7 @@ def load(path: str | os.PathLike[str]) -> "Net":
         return replay.build(wfformat.read(path))
     from synchro.flow.formats.dagman import nets
 
-    return nets.build(read_dag(path))
+    return nets.build(read_dag(path, folder))
 
 
 def task_graph(path: str | os.PathLike[str]) -> "TaskGraph":

@@ -1,6 +1,7 @@
 """Writes a workflow file of any kind for Graphviz or Mermaid, or as PNML."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from synchro.flow import formats
@@ -15,18 +16,21 @@ def export(path: str | os.PathLike[str], form: str, as_net: bool = False) -> str
     """`form` is "dot", "mermaid" or "pnml". A picture shows the activities, or with `as_net` the net behind them."""
     if form == "pnml":
         return pnml.write(structure(load(path).net))
-    kind = formats.kind_of(path)
-    if as_net or kind == "pnml":
+    if as_net or formats.kind_of(path) == "pnml":
         picture = _of_net(structure(load(path).net))
-    elif kind == "python":
-        nodes = activities(load(path).net).values()
-        # The first members of a sub-flow hang from the activity that opens it.
-        parents = {node.name: node.after or ([node.parent] if node.parent else []) for node in nodes}
-        picture = drawing.of_dependencies(Path(path).stem, parents)
     else:
-        graph = formats.task_graph(path)
-        picture = drawing.of_dependencies(graph.name, {name: task.parents for name, task in graph.tasks.items()})
+        picture = drawing.of_dependencies(Path(path).stem, _order(path))
     return drawing.dot(picture) if form == "dot" else drawing.mermaid(picture)
+
+
+def _order(path: str | os.PathLike[str]) -> Mapping[str, Iterable[str]]:
+    if formats.kind_of(path) == "dagman":
+        return formats.read_dag(path).order()
+    if formats.kind_of(path) == "wfformat":
+        return {name: task.parents for name, task in formats.task_graph(path).tasks.items()}
+    # The first members of a sub-flow hang from the activity that opens it.
+    nodes = activities(load(path).net).values()
+    return {node.name: node.after or ([node.parent] if node.parent else []) for node in nodes}
 
 
 def _of_net(net: Structure) -> Picture:

@@ -72,7 +72,14 @@ def test_many_parents_of_many_children_take_little_room(write):
     nodes = "".join(f"JOB {name} a.sub\n" for name in parents + children)
     dag = read_dag(write({"x.dag": f"{nodes}PARENT {' '.join(parents)} CHILD {' '.join(children)}"}))
     assert sum(len(node.parents) for node in dag.nodes.values()) == 600
-    assert dag.parents(dag.nodes["c7"]) == parents
+    assert (dag.parents(dag.nodes["c7"]), dag.dependencies()) == (parents, 90_000)
+
+
+def test_an_absent_file_is_a_problem_unless_an_earlier_step_can_write_it(write):
+    nodes = f"JOB A a.sub\nJOB B {'b' * 200}\nJOB C c.sub\nSCRIPT PRE C p\nSUBDAG EXTERNAL D y.dag\nPARENT A CHILD B D"
+    report = check_file(write({"x.dag": nodes, "y.dag": "JOB E e.sub"}))
+    assert [text.split('"')[1] for text in report.problems] == ["A"]
+    assert sorted(text.split('"')[1] for text in report.notes) == ["B", "C", "E"]
 
 
 def test_paths_start_where_the_files_are(write, tmp_path, monkeypatch):
@@ -87,6 +94,7 @@ def test_paths_start_where_the_files_are(write, tmp_path, monkeypatch):
         ("JOBS B a.sub", 'not a DAGMan keyword; did you mean "JOB"'),
         ("PROVISIONER P a.sub", "PROVISIONER is not supported"),
         ("SERVICE P a.sub", "SERVICE is not supported"),
+        ("INCLUDE " + "x" * 5000, "there is no file"),
         ("REJECT", "must not run"),
         ("JOB A a.sub", '"A" is defined twice'),
         ("JOB B a.sub DIR", "expected JOB name submit-file"),
@@ -106,6 +114,7 @@ def test_paths_start_where_the_files_are(write, tmp_path, monkeypatch):
         ("CONFIG c", "DAGMAN_NODE_JOB_FAILURE_TOLERANCE is not supported"),
         (b"JOB \xe9 a.sub", "save the file as UTF-8"),
     ],
+    ids=lambda text: repr(text[:20]),
 )
 def test_refusals_name_the_line(write, line, message):
     text = b"JOB A a.sub\n" + (line if isinstance(line, bytes) else line.encode())

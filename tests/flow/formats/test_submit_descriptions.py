@@ -121,6 +121,7 @@ def test_commands(submit, text, key, expected):
         ("periodic_remove = time() - QDate > 60", "held jobs only"),
         ("on_exit_remove = regexp(1, 2)", 'the function "regexp" is not supported'),
         ("request_cpus = -1", "request_cpus must be a number"),
+        ("request_memory = 9999999999999999999", "request_memory must be a number"),
         ('arguments = a"b', "write a double quote"),
         ('arguments = "a" b', "must end at its closing double quote"),
         ('arguments = "it\'s"', "single quote .* is not closed"),

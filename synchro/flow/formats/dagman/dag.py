@@ -2,6 +2,7 @@
 
 import glob
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -66,8 +67,10 @@ class Dag:
     rescue: Path | None = None
     rescued: set[str] = field(default_factory=set)
     """The nodes that the rescue file marks as done."""
-    absent: list[str] = field(default_factory=list)
+    awaited: list[str] = field(default_factory=list)
     """Notes on the files that are not there yet."""
+    missing: list[str] = field(default_factory=list)
+    """Likewise, where no earlier step could write them."""
     always_run_post: bool = False
     append_variables: bool = False
     auto_rescue: bool = True
@@ -82,6 +85,21 @@ class Dag:
                 return []
             found.update(more)
         return list(found)
+
+    def dependencies(self) -> int:
+        """The pairs of parent and child, counted without listing those that a join stands for."""
+        alike = {tuple(node.parents): node for node in self.nodes.values()}
+        counts = {parents: len(self.parents(node)) for parents, node in alike.items()}
+        return sum(counts[tuple(node.parents)] for node in self.nodes.values() if node.kind != "JOIN")
+
+    def order(self) -> dict[str, Collection[str]]:
+        """What each node waits for, joins among them. The FINAL node comes last, after all that have no child."""
+        order: dict[str, Collection[str]] = {name: node.parents for name, node in self.nodes.items()}
+        for final in (name for name, node in self.nodes.items() if node.kind == "FINAL"):
+            del order[final]
+            inner = {parent for parents in order.values() for parent in parents}
+            order[final] = [name for name in order if name not in inner]
+        return order
 
     def throttle(self, node: Node) -> tuple[str, int] | None:
         """The category of the node's jobs, under a name that no other DAG of the run has, and its limit."""

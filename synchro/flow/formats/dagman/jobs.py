@@ -15,6 +15,7 @@ from synchro.flow.formats.source import AbsentError, Where, lines, quoted
 
 _HERE = ("local", "scheduler")
 _UNIVERSES = ("vanilla", "standard", *_HERE)
+_UNSUPPORTED_IF_TRUE = {"hold", "skip_if_dataflow", "interactive"}
 # Each of these changes what runs, when, or where its files go. Other unknown names are macros, as in HTCondor.
 _UNSUPPORTED = {
     *("container_image", "docker_image", "my.singularityimage", "my.dockerimage", "my.containerimage"),
@@ -22,8 +23,8 @@ _UNSUPPORTED = {
     *("output_destination", "output_directory", "transfer_plugins", "public_input_files", "append_files"),
     *("deferral_time", "cron_minute", "cron_hour", "cron_day_of_month", "cron_month", "cron_day_of_week"),
     *("my.precmd", "my.postcmd", "tool_daemon_cmd", "arguments2", "environment2", "noop_job_exit_signal"),
+    *_UNSUPPORTED_IF_TRUE,
 }
-_UNSUPPORTED_IF_TRUE = {"hold", "skip_if_dataflow", "interactive"}
 _PERIODIC = ("periodic_remove", "periodic_hold")
 _ALIASES = {
     "arguments": ("args",),
@@ -43,7 +44,7 @@ _ALIASES = {
     "allowed_execute_duration": ("allowed_job_duration", "my.maxruntime"),
     "checkpoint_exit_code": ("my.successcheckpointexitcode",),
 }
-_SIZE = re.compile(r"(\d{1,15}\.?\d*)\s*([KMGT]?)i?B?", re.IGNORECASE)
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d*)?)\s*([KMGT]?)i?B?", re.IGNORECASE)
 
 
 class Transfer(TypedDict):
@@ -148,7 +149,11 @@ class _Commands:
         self.macros = macros
 
     def key(self, name: str) -> str:
-        return next((each for each in (name, *_ALIASES.get(name, ())) if each in self.macros), name)
+        if name not in self.macros:
+            for alias in _ALIASES.get(name, ()):
+                if alias in self.macros:
+                    return alias
+        return name
 
     def text(self, name: str) -> str:
         return self.macros.get(self.key(name))
@@ -177,13 +182,15 @@ class _Commands:
 
     def refuse_unsupported(self) -> None:
         self.choice("universe", _UNIVERSES)
-        for name in self.macros.names():
-            if (name in _UNSUPPORTED and self.text(name)) or (name in _UNSUPPORTED_IF_TRUE and self.flag(name)):
+        for name in sorted(_UNSUPPORTED.intersection(self.macros.names())):
+            if self.flag(name) if name in _UNSUPPORTED_IF_TRUE else self.text(name):
                 raise self.where(name).error(f"{name.replace('my.', '+')} is not supported")
         for name in _PERIODIC:
             # The common kind only clears away held jobs, and those fail here anyway.
-            text, where = self.text(name), self.where(name)
-            if text and any(holds(text, {"jobstatus": status}, where) is not False for status in (1, 2)):
+            if not (text := self.text(name)):
+                continue
+            where = self.where(name)
+            if any(holds(text, {"jobstatus": status}, where) is not False for status in (1, 2)):
                 raise where.error(f"{name} is supported for held jobs only; limit time by allowed_execute_duration")
 
     def job(self, identity: str, node: Node) -> Job:

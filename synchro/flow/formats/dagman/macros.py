@@ -2,7 +2,6 @@
 
 import math
 import os
-import platform
 import random
 import re
 from pathlib import Path
@@ -19,7 +18,7 @@ _FUNCTIONS = "ENV|INT|REAL|CHOICE|SUBSTR|RANDOM_CHOICE|RANDOM_INTEGER|BASENAME|D
 _OPENING = re.compile(rf"\$(\$|{_FUNCTIONS}|)\(")
 _NAME = re.compile(r"[\w.]+")
 _NUMBER_FORMAT = re.compile(r"[^%]*%[-+ #0]*\d{0,3}(\.\d{1,3})?[diuxXoeEfgG][^%]*")
-_PREDEFINED = {"dollar": "$", "iswindows": "0", "islinux": "1", "opsys": "LINUX", "arch": platform.machine().upper()}
+_PREDEFINED = {"dollar": "$", "iswindows": "0", "islinux": "1", "opsys": "LINUX", "arch": os.uname().machine.upper()}
 
 
 def canonical(name: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from synchro.flow.formats.tasks import ordered
 MAX_NODES = 2_000_000
 MAX_FILES = 100_000
 MAX_DEPTH = 40
+MAX_CROSSED = 20
+"""With more parents than this, and more children too, one statement makes a join."""
 
 _NAME = r'("[^"]+"|\S+)'
 _OPTIONS = r"((?: DIR " + _NAME + r"| NOOP| DONE)*)"
@@ -48,7 +51,6 @@ _SYNTAX = {
     "SAVE_POINT_FILE": (".+", "node [file]"),
 }
 _SYNTAX |= dict.fromkeys(["NODE", "FINAL"], _SYNTAX["JOB"])
-_PATTERNS = {word: re.compile(form.replace(" ", r"\s++"), re.IGNORECASE) for word, (form, _) in _SYNTAX.items()}
 _VARIABLE = re.compile(r'\s*(\+?[\w.]+)\s*=\s*"((?:[^"\\]++|\\.)*+)"')
 _UNSUPPORTED = ("SERVICE", "PROVISIONER", "CONNECT", "PIN_IN", "PIN_OUT", "DATA", "TOLERANCE", "WEAK")
 _UNKNOWN_MACROS = {"$DAGID", "$EXIT_CODES", "$EXIT_CODE_COUNTS", "$FUTILE_COUNT", "$JOB_ABORT_COUNT", "$QUEUED_COUNT"}
@@ -56,6 +58,11 @@ _NAMING = ("JOB", "NODE", "SUBDAG", "SPLICE", "INCLUDE")
 _LEAST = -(2**31)
 
 _Statement = tuple[Where, str, tuple[Any, ...], submit.Lines | None]
+
+
+@cache
+def _pattern(keyword: str) -> re.Pattern[str]:
+    return re.compile(_SYNTAX[keyword][0].replace(" ", r"\s++"), re.IGNORECASE)
 
 
 def parse(path: Path, folder: Path) -> Dag:
@@ -75,10 +82,10 @@ def first_file(path: Path) -> Path | None:
     """The first submit file, splice or include that a DAG file names."""
     for _, line in lines(path):
         keyword, tail = split(line)
-        match = _PATTERNS[keyword.upper()].fullmatch(tail) if keyword.upper() in _NAMING else None
+        match = _pattern(keyword.upper()).fullmatch(tail) if keyword.upper() in _NAMING else None
         if match and match.re.groups == 1:
             return Path(_unquoted(match[1]))
-        if match and match[2] != "{":
+        if match and not match[2].startswith(("{", "@=")):
             return Path(_unquoted(match[match.re.groups]), _unquoted(match[2]))
     return None
 
@@ -141,12 +148,12 @@ class _Scope:
                 raise where.error("REJECT marks this file as one that must not run")
             if keyword in _UNSUPPORTED:
                 raise where.error(f"{keyword} is not supported")
-            if keyword not in _PATTERNS:
-                raise where.error(f"{quoted(line.split()[0])} is not a DAGMan keyword{suggest(keyword, _PATTERNS)}")
+            if keyword not in _SYNTAX:
+                raise where.error(f"{quoted(line.split()[0])} is not a DAGMan keyword{suggest(keyword, _SYNTAX)}")
             inline = None
             if keyword in ("JOB", "NODE", "FINAL", "SUBMIT-DESCRIPTION"):
                 tail, inline = _inline(tail, rest, where)
-            if not (match := _PATTERNS[keyword].fullmatch(tail)):
+            if not (match := _pattern(keyword).fullmatch(tail)):
                 raise where.error(f"expected {keyword} {_SYNTAX[keyword][1]}")
             if keyword == "INCLUDE":
                 yield from self._statements(self._nested(self.folder / _unquoted(match[1]), above, where), above)
@@ -214,7 +221,7 @@ class _Scope:
                 yield from self.splices[name][end] if name in self.splices else [self._find(name, where, "PARENT")]
 
         parents, children = {node.name: None for node in nodes(before, 1)}, list(nodes(after, 0))
-        if min(len(parents), len(children)) > 4:
+        if min(len(parents), len(children)) > MAX_CROSSED:
             join = Node(f"join {len(self.dag.nodes)}", "JOIN", where, self.folder, parents=parents, noop=True)
             parents = {self._add(join).name: None}
         for child in children:

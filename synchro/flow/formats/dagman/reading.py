@@ -1,39 +1,57 @@
 """Reads a DAG with its submit descriptions, so that what cannot run is refused before anything does."""
 
+import os
 from pathlib import Path
 
 from synchro.flow.formats.dagman.dag import Dag, Node
 from synchro.flow.formats.dagman.jobs import preview
 from synchro.flow.formats.dagman.parser import MAX_DEPTH, first_file, parse
-from synchro.flow.formats.source import AbsentError, Where
+from synchro.flow.formats.source import AbsentError, Where, quoted
 from synchro.flow.formats.tasks import Task, TaskGraph
+
+MAX_DEPENDENCIES = 20_000_000
+"""Of a task graph, which lists every pair."""
 
 
 def start_folder(path: Path) -> Path:
     """DAGMan takes paths from the working folder, or with -usedagdir from the DAG's. The files show which is meant."""
     folder, here = path.absolute().parent, Path.cwd()
-    if folder != here and (name := first_file(path)) and not (folder / name).exists() and (here / name).exists():
+    if folder != here and (name := first_file(path)) and not name.is_absolute() and os.path.exists(name):
         return here
     return folder
 
 
-def read(path: Path, folder: Path, depth: int = 0, seen: set[tuple[Path, Path]] | None = None) -> Dag:
+def read(path: Path, folder: Path, depth: int = 0, seen: set[tuple[str, str]] | None = None) -> Dag:
     """Nodes with the same description and the same names in VARS are looked at once."""
     if depth > MAX_DEPTH:
         raise Where(str(path)).error(f"sub-DAGs are nested more than {MAX_DEPTH} deep")
     dag = parse(path, folder)
     seen = set() if seen is None else seen
-    seen.add((path.resolve(), folder.resolve()))
-    kinds = {(node.folder, node.source, id(node.inline), *node.variables): node for node in _running(dag)}
+    seen.add(_identity(path, folder))
+    kinds = {(node.folder, node.source, id(node.inline), _first(node), *node.variables): node for node in _running(dag)}
     for node in kinds.values():
         try:
             if node.kind != "SUBDAG":
                 preview(dag, node)
-            elif ((inner := node.folder / node.source).resolve(), node.folder.resolve()) not in seen:
-                dag.absent += read(inner, node.folder, depth + 1, seen).absent
+            elif _identity(node.folder / node.source, node.folder) not in seen:
+                inner = read(node.folder / node.source, node.folder, depth + 1, seen)
+                dag.awaited += inner.awaited
+                (dag.missing if _first(node) else dag.awaited).extend(inner.missing)
         except AbsentError as error:
-            dag.absent.append(f'the node "{node.name}" needs a file that an earlier step must write: {error}')
+            if _first(node):
+                dag.missing.append(f"the node {quoted(node.name)} cannot start: {error}")
+            else:
+                dag.awaited.append(f"the node {quoted(node.name)} needs what an earlier step must write: {error}")
     return dag
+
+
+def _identity(path: Path, folder: Path) -> tuple[str, str]:
+    return os.path.realpath(path), os.path.realpath(folder)
+
+
+def _first(node: Node) -> bool:
+    """Whether nothing runs before its job."""
+    return not (node.parents or node.pre or node.kind == "FINAL")
 
 
 def _running(dag: Dag) -> list[Node]:
@@ -42,7 +60,12 @@ def _running(dag: Dag) -> list[Node]:
 
 def task_graph(dag: Dag) -> TaskGraph:
     """A sub-DAG is one task, and the FINAL node comes after all others."""
-    tasks = {name: Task(name, tuple(dag.parents(node))) for name, node in dag.nodes.items() if node.kind != "JOIN"}
+    if dag.dependencies() > MAX_DEPENDENCIES:
+        raise Where(str(dag.path)).error(f"has more than the {MAX_DEPENDENCIES:,} dependencies that a plan can take")
+    tasks = {}
+    for name, parents in dag.order().items():
+        if (node := dag.nodes[name]).kind != "JOIN":
+            tasks[name] = Task(name, tuple(parents if node.kind == "FINAL" else dag.parents(node)))
     for node in _running(dag):
         try:
             job = {} if node.kind == "SUBDAG" else preview(dag, node)
@@ -51,8 +74,4 @@ def task_graph(dag: Dag) -> TaskGraph:
         task = tasks[node.name]
         task.cores, task.program = job.get("cores", 1), job.get("program", "")
         task.arguments = tuple(job.get("arguments", ()))
-    for final in (tasks.pop(node.name) for node in dag.nodes.values() if node.kind == "FINAL"):
-        inner = {parent for task in tasks.values() for parent in task.parents}
-        final.parents = tuple(name for name in tasks if name not in inner)
-        tasks[final.name] = final
     return TaskGraph(dag.path.stem, tasks)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from synchro.flow.formats import drawing
 from synchro.flow.formats.dagman.dag import Dag, Node, rescue_files
 from synchro.storage import replacing
 
@@ -55,9 +54,12 @@ class Reports:
                 f"synchro: {dag.rescue} marks {len(dag.rescued):,} nodes as done; remove it to run them again",
                 file=sys.stderr,
             )
+        for note in dag.awaited[:3]:
+            print(f"synchro: {note}", file=sys.stderr)
         if "DOT" in dag.reports:
-            picture = drawing.of_dependencies(dag.path.name, {name: node.parents for name, node in dag.nodes.items()})
-            _write(dag.reports["DOT"], drawing.dot(picture))
+            from synchro.flow.formats import drawing
+
+            _write(dag.reports["DOT"], drawing.dot(drawing.of_dependencies(dag.path.name, dag.order())))
         self._log(f"INTERNAL *** DAGMAN_STARTED {identity}.0 ***")
         self.status((), ())
 
@@ -91,7 +93,10 @@ class Reports:
             DagStatus=whole,
             NodesTotal=self.count,
             NodesDone=counts[_DONE],
+            NodesPre=0,  # a node counts as queued from its PRE script to its POST script
             NodesQueued=counts[_SUBMITTED],
+            NodesPost=0,
+            NodesReady=0,
             NodesUnready=counts[_NOT_READY],
             NodesFailed=counts[_ERROR],
         )

@@ -1,6 +1,7 @@
 """Reads a submit description: definitions, conditionals, includes, and the `queue` statements."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -76,7 +77,7 @@ def statements(description: Lines, macros: Macros, included: list[str] | None = 
                 raise where.error("including the output of a command is not supported; let a PRE script write a file")
             if len(included) > MAX_INCLUDES:
                 raise where.error(f"more than {MAX_INCLUDES} files are included; does one include itself?")
-            if not match[1] or (macros.folder / name).exists():
+            if not match[1] or os.path.exists(macros.folder / name):
                 yield from statements(lines(macros.folder / name), macros, included)
         else:
             raise where.error(f'{quoted(line)} is not of the form "name = value", and is no supported statement')
