@@ -2,9 +2,11 @@
 
 import io
 import os
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from synchro.core import codec
-from synchro.core.events import SECOND, Batch, Confirmed, Depart, Event, Handled, Join, Signal
+from synchro.core.events import NEVER, SECOND, Batch, Confirmed, Depart, Event, Handled, Join, Signal
 from synchro.core.fields import Schema
 from synchro.core.rows import Array, Rows, Unpacker
 from synchro.core.timeline import Timeline
@@ -97,15 +99,17 @@ class Recording:
             self.fields: dict[str, Any] = self.header["fields"]
             self.is_hub = self.header.get("names") is not None
             self.start = int(self.header["start"])
+            self.date = datetime.fromtimestamp(0, UTC) + timedelta(seconds=self.header["date"])
             self.schema = Schema(self.fields)
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
+        """A record's checksum may be right and its content wrong. Whatever trips over that becomes a StorageError."""
         try:
             yield
-        except StorageError:
-            raise
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
+            if isinstance(error, StorageError) or hasattr(error, "__notes__"):  # the core notes a predicate's errors
+                raise
             raise StorageError(f"{self.path} holds a record that synchro did not write ({error!r})") from None
 
     def turns(self) -> Iterator[Turn]:
@@ -113,6 +117,8 @@ class Recording:
         with self.parsing():
             for record, raw, _ in format.records(self.path):
                 if record[0] == format.EVENTS:
+                    if record[1] >= NEVER:
+                        raise ValueError("a time that never comes")
                     if turn.events or turn.signals or turn.enrolled or turn.now != self.start:
                         yield turn
                     turn, enrolled = Turn(record[1], events_of(record, raw), enrolled=enrolled), []
@@ -194,8 +200,10 @@ class Recording:
 
 
 def signal_of(record: list[Any], raw: bytes) -> Signal:
-    _, _, number, name, to, predicate = record
-    return Signal(name, None, tuple(to), number, raw, predicate=predicate)
+    match record:
+        case [_, int(), int(number), str(name), list(to), str(predicate)]:
+            return Signal(name, None, tuple(to), number, raw, predicate=predicate)
+    raise ValueError("not a signal")
 
 
 def events_of(record: list[Any], raw: bytes) -> list[Event]:

@@ -19,14 +19,15 @@ from synchro.runtime.shelf import Shelf
 def replay(recording: Recording, predicates: Source | Iterable[Source]) -> Iterator[Decision]:
     """The signals that `predicates` would have sent. The recorded ranks do not react to them."""
     loaded = load(as_sources(predicates))
-    known = [each for each in loaded if terms(each) in recording.header["predicates"]]
-    new = [each for each in loaded if each not in known]
-    # New predicates need ticks and confirmations that the run never had. With a core of their own, they
-    # change nothing for the run's predicates.
-    players = [_Player(recording, group, original=group is known) for group in (known, new) if group]
-    for turn in recording.turns():
-        decisions = [decision for player in players for decision in player.play(turn)]
-        yield from sorted(decisions, key=lambda decision: decision.time)
+    with recording.parsing():
+        known = [each for each in loaded if terms(each) in recording.header["predicates"]]
+        new = [each for each in loaded if each not in known]
+        # New predicates need ticks and confirmations that the run never had. With a core of their own, they
+        # change nothing for the run's predicates.
+        players = [_Player(recording, group, original=group is known) for group in (known, new) if group]
+        for turn in recording.turns():
+            decisions = [decision for player in players for decision in player.play(turn)]
+            yield from sorted(decisions, key=lambda decision: decision.time)
 
 
 def _core(recording: Recording, predicates: list[Predicate], **terms: Any) -> Synchronizer:
