@@ -4,12 +4,15 @@ import pickle
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from synchro import App, Cancelled, SynchroError
+from synchro import Cancelled, SynchroError
 from synchro.balance.phases import REPORT_PERIOD
+
+if TYPE_CHECKING:
+    from synchro import App
 
 SLICE = 0.004
 """Seconds of work between two looks at the clock."""
@@ -36,10 +39,10 @@ class Work(Protocol):
 class Balancer:
     """Make one on every worker, in an App with FIELDS and `steering`."""
 
-    def __init__(self, app: App, comm: Any, work: Work) -> None:
+    def __init__(self, app: "App", comm: Any, work: Work) -> None:
         self._app = app
         self._comm = comm
-        self._work = work
+        self.work = work
         self._ticks: list[None] = []
         self._count = 1
         self._parcels: deque[bytes] = deque()
@@ -49,7 +52,10 @@ class Balancer:
         self._sent = self._received = 0
         self._phase = self._done = self._paused = 0
         self._running = self._resting = self._spare = False
+        self._stopped = 0.0
         self.idle_time = 0.0
+        self.held = 0.0
+        """For how long the pause that ended the last `run` kept this rank from its work."""
         with app.shielded():
             app.on("give")(self._give)
             app.on("work")(self._take)
@@ -65,9 +71,10 @@ class Balancer:
         while True:
             self._run_phase(quota)
             self._collect_parcels()
-            mine = np.array([self._paused >= self._phase, len(self._work) > 0 and quota() > 0], np.int64)
+            mine = np.array([self._paused >= self._phase, len(self.work) > 0 and quota() > 0], np.int64)
             paused, unfinished = self._summed(mine)
             if paused or not unfinished:
+                self.held = perf_counter() - self._stopped if paused else 0.0
                 return
 
     def _run_phase(self, quota: Callable[[], float]) -> None:
@@ -80,8 +87,8 @@ class Balancer:
         while self._done < self._phase:
             if self._parcels:
                 self._merge()
-            elif len(self._work) and self._paused < self._phase and (room := quota()) > 0:
-                if self._run_slice(room) > due or (not self._spare and len(self._work) > 1):
+            elif len(self.work) and self._paused < self._phase and (room := quota()) > 0:
+                if self._run_slice(room) > due or (not self._spare and len(self.work) > 1):
                     self._report()
                     due = perf_counter() + REPORT_PERIOD
             else:
@@ -101,13 +108,13 @@ class Balancer:
             self._ticks.clear()
         self._running = True
         try:
-            self._work.run(iter(self._ticks))
+            self.work.run(iter(self._ticks))
         except Cancelled as cancelled:  # it would end this rank quietly, with the others waiting for its work
             raise SynchroError(f"a piece of work was cancelled {cancelled}, and did not catch it") from cancelled
         finally:
             self._running = False
             self._ticks.clear()
-        ended = perf_counter()
+        ended = self._stopped = perf_counter()
         self._count = max(1, min(2 * self._count, int(self._count * SLICE / (ended - began + 1e-9))))
         return ended
 
@@ -119,7 +126,7 @@ class Balancer:
 
     def _report(self, idle: bool = False, resting: bool = False) -> None:
         with self._app.shielded():
-            fields = self._work.fields()
+            fields = self.work.fields()
             self._spare, self._resting = fields["load"] > 0, resting
             self._app.report(**fields, idle=idle, resting=resting, received=self._received, phase=self._phase)
 
@@ -127,7 +134,7 @@ class Balancer:
         with self._app.shielded():
             while self._parcels:
                 if parcel := self._parcels.popleft():
-                    self._work.merge(pickle.loads(parcel))
+                    self.work.merge(pickle.loads(parcel))
                 self._received += 1
             self._count = 1
             self._report()
@@ -138,10 +145,10 @@ class Balancer:
             self._late_orders.append(taker)
             return
         willing = self._paused < self._phase and not self._resting and taker != comm.rank
-        share = self._work.split(self._running) if willing else None
+        share = self.work.split(self._running) if willing else None
         self._sent += 1
         self._sent_to[taker] += 1
-        has_more = share is not None and len(self._work) > (not self._running)
+        has_more = share is not None and len(self.work) > (not self._running)
         # Before sending, so that no state shows a parcel received and not yet sent.
         self._app.report(sent=self._sent, **({} if has_more else {"load": 0.0}))
         parcel = b"" if share is None else pickle.dumps(share, pickle.HIGHEST_PROTOCOL)
@@ -163,13 +170,14 @@ class Balancer:
         """Ends the slice, and offers what the running piece has added so far."""
         self._ticks.clear()
         self._count = 1
-        if self._running and not self._spare and len(self._work):
-            self._app.report(load=float(len(self._work)))
+        if self._running and not self._spare and len(self.work):
+            self._app.report(load=float(len(self.work)))
         else:
             self._app.report(phase=self._phase)
 
     def _pause(self, phase: int) -> None:
-        self._paused = max(self._paused, phase)
+        if phase > self._paused:
+            self._paused, self._stopped = phase, perf_counter()
         if self._paused >= self._phase:
             self._ticks.clear()
 

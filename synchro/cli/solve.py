@@ -18,6 +18,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     job_arguments(parser)
     parser.add_argument("kind", choices=["tsp", "knapsack"])
     parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--apps", type=count, metavar="K", help="search in K programs, of N workers each")
     parser.add_argument("--time-limit", type=amount, metavar="S", help="stop after S seconds, with a bracket")
     parser.add_argument("--gap", type=amount, default=0, metavar="G", help="stop within this fraction of the optimum")
     parser.add_argument("--checkpoint", metavar="FILE", help="resume from FILE, and save to it")
@@ -39,18 +40,29 @@ def instances(kind: str, file: str, only: int | None) -> list[Any]:
     return [found[only - 1]] if only else found
 
 
+def solving(options: argparse.Namespace, answers: Path) -> list[str]:
+    """Python's arguments for one program."""
+    return ["-m", "synchro.cli.solving", json.dumps(vars(options) | {"answers": str(answers)})]
+
+
 def main(options: argparse.Namespace) -> int:
     found = instances(options.kind, options.file, options.instance)
     _check(options, len(found))
     # In the working folder, which the ranks share with us more surely than TMPDIR.
     folder = "." if "SLURM_JOB_ID" in os.environ and os.access(".", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix=".synchro-", dir=folder) as scratch:
-        answers = Path(scratch, "results.json").resolve()
-        task = json.dumps(vars(options) | {"answers": str(answers)})
-        status = supervise(mpiexec.job(options, "-m", "synchro.cli.solving", task), stdin=DEVNULL, stdout=2)
-        if not answers.exists():
-            return status or 1
-        results = json.loads(answers.read_text())
+        if options.apps:
+            from synchro.cli.solving_across import run
+
+            status, results = run(options, Path(scratch).resolve(), progress=len(found) == 1)
+        else:
+            answers = Path(scratch, "results.json").resolve()
+            status = supervise(mpiexec.job(options, *solving(options, answers)), stdin=DEVNULL, stdout=2)
+            results = json.loads(answers.read_text()) if answers.exists() else None
+    if results is None:
+        return status or 1
+    if isinstance(results, str):
+        raise CommandError(results)
     if options.json:
         print(json.dumps(results[0] if len(found) == 1 else results))
     else:
@@ -91,4 +103,6 @@ def _summary(result: dict[str, Any], kind: str) -> str:
         outcome = f"best {result['value']}, bound {result['bound']} ({result['status'].replace('_', ' ')})"
     label = "tour" if kind == "tsp" else "items"
     solution = " ".join(map(str, result["solution"] or ()))
-    return f"{result['name']}: {outcome}; {result['nodes']:,} nodes in {result['seconds']:.2f} s\n{label}: {solution}"
+    shares = " + ".join(f"{app['nodes']:,}" for app in result.get("apps", ()))
+    nodes = f"{result['nodes']:,} nodes" + f" ({shares})" * bool(shares)
+    return f"{result['name']}: {outcome}; {nodes} in {result['seconds']:.2f} s\n{label}: {solution}"

@@ -1,4 +1,4 @@
-"""The MPI program behind `synchro solve`."""
+"""The MPI program behind `synchro solve`. It writes its results, or what went wrong at its hub, as JSON."""
 
 import json
 import math
@@ -9,8 +9,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from synchro import search
+from synchro import HubError, search
 from synchro.cli.solve import instances
+from synchro.storage import replacing
 
 PROBLEMS = {"tsp": "TravellingSalesman", "knapsack": "Knapsack"}
 
@@ -29,6 +30,7 @@ def _solve(task: dict[str, Any], instance: Any, progress: bool) -> dict[str, Any
         )
     except search.Checkpointed as stopped:
         result = stopped.result
+    apps = {"apps": [vars(app) for app in result.apps]} if result.apps else {}
     return {
         "name": instance.name,
         "value": _number(result.value),
@@ -38,7 +40,7 @@ def _solve(task: dict[str, Any], instance: Any, progress: bool) -> dict[str, Any
         "nodes": result.nodes,
         "seconds": result.seconds,
         "workers": [vars(worker) for worker in result.workers],
-    }
+    } | apps
 
 
 def _number(value: Any) -> Any:
@@ -48,9 +50,16 @@ def _number(value: Any) -> Any:
 
 def main(task: dict[str, Any]) -> None:
     found = instances(task["kind"], task["file"], task["instance"])
-    results = [_solve(task, instance, progress=len(found) == 1) for instance in found]
+    results: list[dict[str, Any]] = []
+    try:
+        for instance in found:
+            results.append(_solve(task, instance, progress=len(found) == 1 and not task["apps"]))
+        answer: Any = results
+    except HubError as error:
+        answer = str(error)
     if MPI.COMM_WORLD.rank == 0:
-        Path(task["answers"]).write_text(json.dumps(results))
+        with replacing(Path(task["answers"])) as file:
+            file.write(json.dumps(answer).encode())
 
 
 if __name__ == "__main__":

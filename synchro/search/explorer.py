@@ -4,13 +4,16 @@ import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from synchro import App, Cancelled
+from synchro import Cancelled
 from synchro.search.frontier import Entry, Stack
 from synchro.search.goal import Goal, as_float, exact
 from synchro.search.problem import Problem
 from synchro.search.result import Result
+
+if TYPE_CHECKING:
+    from synchro import App
 
 HALTS = {"stop": "stopped", "interrupt": "interrupted", "terminate": "terminated"}
 """The signals that end a search, each with its status."""
@@ -20,7 +23,7 @@ class Explorer:
     """The Work of a search. `halt(status)` ends the search early."""
 
     def __init__(
-        self, app: App, problem: Problem[Any], frontier: Stack, goal: Goal, halt: Callable[[str], None]
+        self, app: "App", problem: Problem[Any], frontier: Stack, goal: Goal, halt: Callable[[str], None]
     ) -> None:
         self.problem = problem
         self.subject: object = problem
@@ -35,8 +38,12 @@ class Explorer:
         """The least bound of the nodes that were pruned."""
         self.cutoff: Any = math.inf
         self.halting = False
+        self.elsewhere: Any = math.inf
+        """A bound of what other programs hold."""
+        self.publish: Callable[[], None] | None = None
+        """Offers `found` to other programs."""
         self._app = app
-        self._goal = goal
+        self.goal = goal
         self._halt = halt
         self._open_bound: Any = math.inf
         self._bound_due = 0.0
@@ -53,14 +60,14 @@ class Explorer:
     def __len__(self) -> int:
         return len(self.frontier)
 
-    def begin(self, comm: Any) -> None:
+    def begin(self, comm: Any, across: bool) -> None:
         """Collective, before the first call of the problem."""
 
     def end(self, comm: Any, result: Result) -> None:
         """Collective, after the last."""
 
     def run(self, ticks: Iterator[None]) -> None:
-        problem, sign, flip = self.problem, self._goal.sign, self._goal.sign < 0
+        problem, sign, flip = self.problem, self.goal.sign, self.goal.sign < 0
         pop, push = self._pop, self.frontier.push
         bound_of, value_of, branch = self._bound, problem.value, problem.branch
         visited = 0
@@ -98,21 +105,27 @@ class Explorer:
         self.problem.bound(node)  # `value` may rely on what this leaves
         return self.problem.value(node)
 
+    def guess(self, worker: int) -> None:
+        if (guess := self.problem.guess(worker)) is not None and (value := self.value_of(guess)) is not None:
+            self.offer(value, guess)
+
     def offer(self, value: Any, node: Any) -> None:
         """Takes a solution, whose `value` is in the problem's own sense."""
         if value != value:
             raise ValueError(f"value() gave NaN for the node {node!r:.200}")
-        sign = self._goal.sign
+        sign = self.goal.sign
         if (value := sign * exact(value)) < self.found[0]:
             # A copy, since the problem may go on to change the node.
             self.found = (value, pickle.dumps(self.problem.encode(node), pickle.HIGHEST_PROTOCOL))
             with self._app.shielded():
                 self.tighten(value)
             self._app.report(best=sign * as_float(value, math.inf))
+            if self.publish:
+                self.publish()
 
     def tighten(self, best: Any) -> None:
         """Prunes by a value from any rank."""
-        goal = self._goal
+        goal = self.goal
         if best < self.best:
             # Another rank's value comes as a float, and Python compares those with ints several times slower.
             if type(best) is float and best.is_integer() and (type(self.floor) is int or self.floor == math.inf):
@@ -133,19 +146,21 @@ class Explorer:
         if began >= self._bound_due or size < 100:
             self._open_bound = self.bound()
             self._bound_due = began + 100 * (perf_counter() - began)
-        bound = self._goal.sign * as_float(self._open_bound, -math.inf)
+        if self.publish:  # what a burst of solutions held back
+            self.publish()
+        bound = self.goal.sign * as_float(min(self._open_bound, self.elsewhere), -math.inf)
         return {"load": float(max(0, size - 1)), "open": size, "nodes": self.nodes, "bound": bound}
 
     def split(self, running: bool) -> list[Entry] | None:
         share = self.frontier.split(len(self.frontier) - (not running))
-        return self.encoded(share) or None
+        return list(self.encoded(share)) or None
 
     def merge(self, share: list[Entry]) -> None:
         self.frontier.add((bound, self.problem.decode(data)) for bound, data in share)
         self._open_bound = min(self._open_bound, *(exact(bound) for bound, _ in share))
 
-    def encoded(self, entries: Iterable[Entry]) -> list[Entry]:
-        return [(exact(bound), self.problem.encode(node)) for bound, node in entries]
+    def encoded(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        return ((exact(bound), self.problem.encode(node)) for bound, node in entries)
 
     def _remembering_pop(self) -> Entry:
         entry = self.frontier.pop()
@@ -154,7 +169,7 @@ class Explorer:
 
     def _known_bound(self) -> Any:
         so_far = self.problem.bound_so_far
-        return self._inherited if so_far is None else max(self._inherited, self._goal.sign * so_far)
+        return self._inherited if so_far is None else max(self._inherited, self.goal.sign * so_far)
 
     def _is_pointless(self, _: object = None) -> bool:
         return bool(self.halting or self._known_bound() >= self.cutoff)
@@ -172,8 +187,8 @@ class Explorer:
             if cancelled.signal not in ("bound", *HALTS):
                 raise
         if (known := self._known_bound()) >= self.cutoff:
-            return self._goal.sign * known
+            return self.goal.sign * known
         # The search is ending. The node stays open, and this visit leaves no trace.
         self.frontier.add([(known, node)])
         self.nodes -= 1
-        return self._goal.sign * math.inf
+        return self.goal.sign * math.inf

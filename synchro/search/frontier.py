@@ -44,6 +44,9 @@ class Stack:
     def add(self, entries: Iterable[Entry]) -> None:
         self._stack += entries
 
+    def clear(self) -> None:
+        self._stack.clear()
+
     def split(self, spare: int) -> list[Entry]:
         """Every second one of the oldest, which stand for the largest subtrees."""
         oldest = [self._stack.popleft() for _ in range(min(spare, 2 * MAX_SHARE))]
@@ -106,6 +109,10 @@ class Heap(Stack):
     def add(self, entries: Iterable[Entry]) -> None:
         for bound, node in entries:
             self.push(bound, [node])
+
+    def clear(self) -> None:
+        super().clear()
+        self._heap.clear()
 
     def split(self, spare: int) -> list[Entry]:
         """Every second one of the best, so that both ranks go on with good nodes."""

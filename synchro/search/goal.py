@@ -42,3 +42,25 @@ def exact(number: Any) -> Any:
     """The same number, in a type that compares exactly: NumPy rounds an integer that meets a float."""
     number = number.item() if hasattr(number, "item") else number
     return int(number) if isinstance(number, float) and _EXACT <= abs(number) < 2**64 else number
+
+
+def stored(number: Any) -> Any:
+    """The same number, as data that the codec carries: a Fraction or Decimal becomes a pair."""
+    if isinstance(number := exact(number), int | float):
+        return number
+    return float(number) if abs(number) == math.inf else number.as_integer_ratio()
+
+
+def restored(data: Any) -> int | float | Fraction:
+    """The inverse of `stored`. Raises ValueError for anything else."""
+    match data:
+        case int() | float() if data == data:
+            return data
+        case (int(numerator), int(denominator)) if denominator:
+            return Fraction(numerator, denominator)
+    raise ValueError(f"{data!r:.40} is not a number")
+
+
+def plain_bound(bound: Any) -> int | float:
+    """An int or float that is no tighter."""
+    return bound if isinstance(bound, int | float) else as_float(bound, -math.inf)

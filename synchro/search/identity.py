@@ -1,17 +1,14 @@
-"""What tells one instance of a problem from another, so that a wrong checkpoint is refused."""
+"""What tells one instance of a problem from another, so that a wrong checkpoint or program is refused."""
 
-import hashlib
 import math
 import weakref
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from types import SimpleNamespace
 from typing import Any
 
+from synchro.balance.digests import digest
 from synchro.search.goal import as_float, exact
 from synchro.search.problem import Problem
-from synchro.storage import EncodeError, encode
+from synchro.storage import EncodeError
 
 _scratch: dict[int, dict[str, tuple[str | None, str | None]]] = {}
 """For each problem object, the marks that its last search changed: as it left them, and as it found them."""
@@ -25,7 +22,7 @@ class Identity:
         self._attributes: dict[str, str] | None = None
         self.marks = {"sense": problem.sense}
         if (fingerprint := problem.fingerprint()) is not None:
-            self.marks["fingerprint()"] = _digest(fingerprint)
+            self.marks["fingerprint()"] = digest(fingerprint)
             return
         now: dict[str, str | None] = {**_attributes(subject)}
         for name, (left, found) in _scratch.get(id(subject), {}).items():
@@ -55,23 +52,5 @@ def _attributes(subject: object) -> dict[str, str]:
         for name, value in part.items() if isinstance(part, dict) else ():
             if not (isinstance(subject, Problem) and name in ("best", "bound_so_far")):
                 with suppress(EncodeError, RecursionError):
-                    marks[f"attribute {name}"] = _digest(value)
+                    marks[f"attribute {name}"] = digest(value)
     return marks
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(encode(_canonical(value))).hexdigest()
-
-
-def _canonical(value: Any) -> Any:
-    """As plain data, in an order that is the same in every process; that of a set of strings is not."""
-    if isinstance(value, (set, frozenset)):
-        return sorted(encode(_canonical(each)) for each in value)
-    if isinstance(value, Mapping):
-        return sorted(encode(_canonical(item)) for item in value.items())
-    if isinstance(value, (list, tuple)):
-        flat = {int, float, str}.issuperset(map(type, value))
-        return list(value) if flat else [_canonical(each) for each in value]
-    if is_dataclass(value) and not isinstance(value, type):
-        return [_canonical(getattr(value, field.name, None)) for field in fields(value)]
-    return _canonical(vars(value)) if isinstance(value, SimpleNamespace) else value

@@ -17,33 +17,40 @@ def global_bound(state: State, sense: str) -> float | None:
     return float(extreme(state["bound"]))
 
 
-def table(sense: str, period: float) -> Predicate:
+class Table:
     """Prints a line to standard error every `period` seconds, and more often for new solutions."""
+
+    def __init__(self, period: float) -> None:
+        self._period = period
+        self._best: float | None = None
+        self._printed = 0.0
+
+    def show(self, now: float, nodes: int, open: int, best: float, bound: float, idle: int, ended: bool) -> None:
+        if self._best is None:
+            print(_ROW.format("seconds", "nodes", "open", "best", "bound", "gap", "idle"), file=sys.stderr)
+            self._best = math.copysign(math.inf, best - bound)
+        wait = 0 if ended else self._period / 10 if best != self._best else self._period * 0.9
+        if now - self._printed >= wait:
+            self._best, self._printed, gap = best, now, relative_gap(best, bound)
+            cells = (f"{nodes:,}", f"{open:,}", f"{best:.10g}", f"{bound:.10g}", f"{gap:.2%}" if gap < 100 else "-")
+            print(_ROW.format(f"{now:.1f}", *cells, idle), file=sys.stderr, flush=True)
+
+
+def table(sense: str, period: float) -> Predicate:
+    """Shows a program's search in a Table."""
     better, worse = (min, max) if sense == "min" else (max, min)
-    worst = math.inf if sense == "min" else -math.inf
 
     @predicate(latest=True, every=period)
     def progress(state: State, control: Control) -> None:
         memory = control.memory
         if not memory:
-            print(_ROW.format("seconds", "nodes", "open", "best", "bound", "gap", "idle"), file=sys.stderr)
-            memory.update(bound=-worst, best=worst, printed=0.0)
+            memory.update(table=Table(period), bound=-math.inf if sense == "min" else math.inf)
         # A bound that was valid once stays valid.
         if (bound := global_bound(state, sense)) is not None:
             memory["bound"] = worse(memory["bound"], bound)
-        best = float(better(state["best"]))
-        ended = bool(state.finished.all())
-        wait = 0 if ended else period / 10 if best != memory["best"] else period * 0.9
-        if control.now - memory["printed"] >= wait:
-            memory.update(best=best, printed=control.now)
-            gap = relative_gap(best, memory["bound"])
-            cells = (f"{best:.10g}", f"{memory['bound']:.10g}", f"{gap:.2%}" if gap < 100 else "-")
-            counts = (f"{state[field].sum():,}" for field in ("nodes", "open"))
-            print(
-                _ROW.format(f"{control.now:.1f}", *counts, *cells, state["idle"].sum()),
-                file=sys.stderr,
-                flush=True,
-            )
+        nodes, open, idle = (int(state[field].sum()) for field in ("nodes", "open", "idle"))
+        best, ended = float(better(state["best"])), bool(state.finished.all())
+        memory["table"].show(control.now, nodes, open, best, memory["bound"], idle, ended)
 
     return progress
 

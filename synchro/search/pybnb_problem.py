@@ -34,6 +34,8 @@ class PybnbProblem(Problem[Any]):
         self.sense = "min" if wrapped.sense() == pybnb.minimize else "max"
         self.original = pybnb.Node()
         """The state in which the search found the problem, and leaves it."""
+        self.pickles = True
+        """Between programs nothing is pickled, so there the states must be plain data."""
 
     def root(self) -> Any:
         root = pybnb.Node()
@@ -55,11 +57,16 @@ class PybnbProblem(Problem[Any]):
 
     def encode(self, node: Any) -> Any:
         """pybnb's states are whatever its serializer takes, so they are carried as it carries them."""
-        return dumps((node.objective, node.bound, node.tree_depth, node.queue_priority, node.state))
+        parts = (node.objective, node.bound, node.tree_depth, node.queue_priority, node.state)
+        return dumps(parts) if self.pickles else parts
 
     def decode(self, data: Any) -> Any:
+        if isinstance(data, bytes):
+            if not self.pickles:
+                raise ValueError("a pybnb search that one program saved holds pickles; resume it with across=False")
+            data = loads(data)
         node = pybnb.Node()
-        node.objective, node.bound, node.tree_depth, node.queue_priority, node.state = loads(data)
+        node.objective, node.bound, node.tree_depth, node.queue_priority, node.state = data
         return node
 
     def order(self, strategy: Any) -> str | Key:
@@ -102,7 +109,8 @@ class PybnbExplorer(Explorer):
 
     problem: PybnbProblem
 
-    def begin(self, comm: Any) -> None:
+    def begin(self, comm: Any, across: bool) -> None:
+        self.problem.pickles = not across
         self.subject = wrapped = self.problem.wrapped
         hook = getattr(wrapped.notify_new_best_node, "__func__", None)
         self._notifies = hook is not pybnb.Problem.notify_new_best_node
@@ -110,7 +118,7 @@ class PybnbExplorer(Explorer):
         self._told = self._heard = 0
         self._notified: Any = math.inf
         self._app.on("solution")(self._news.append)
-        goal = self._goal
+        goal = self.goal
         self._checker = ConvergenceChecker(wrapped.sense(), goal.absolute_gap, goal.relative_gap or None)
         wrapped.notify_solve_begins(comm, comm, self._checker)
         wrapped.save_state(self.problem.original)
@@ -121,7 +129,7 @@ class PybnbExplorer(Explorer):
 
     def run(self, ticks: Iterator[None]) -> None:
         self._pass_on_news()
-        wrapped, sign = self.problem.wrapped, self._goal.sign
+        wrapped, sign = self.problem.wrapped, self.goal.sign
         pop, push = self.frontier.pop, self.frontier.push
         load, bound_of, objective = wrapped.load_state, wrapped.bound, wrapped.objective
         visited = 0
@@ -162,7 +170,7 @@ class PybnbExplorer(Explorer):
 
     def _push_each(self, inherited: Any, children: list[Any]) -> None:
         for child in reversed(children):
-            if (bound := max(self._goal.sign * child.bound, inherited)) < self.cutoff:
+            if (bound := max(self.goal.sign * child.bound, inherited)) < self.cutoff:
                 self.frontier.push(bound, [child])
             elif not bound >= self.floor:
                 self._lower_floor(bound, child)
@@ -176,7 +184,7 @@ class PybnbExplorer(Explorer):
             self._app.send("solution", self.problem.encode(node))
 
     def _notify(self, node: Any, current: bool) -> None:
-        if -math.inf < (value := self._goal.sign * node.objective) < self._notified:
+        if -math.inf < (value := self.goal.sign * node.objective) < self._notified:
             self._notified = value
             self.problem.wrapped.notify_new_best_node(node=node, current=current)
 

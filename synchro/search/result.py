@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from synchro import HubError
+
 
 @dataclass(frozen=True)
 class WorkerResult:
@@ -13,10 +15,16 @@ class WorkerResult:
 
 
 @dataclass(frozen=True)
+class AppResult:
+    name: str
+    nodes: int
+
+
+@dataclass(frozen=True)
 class Result:
     status: str
     """One of "optimal", "gap", "infeasible", "unbounded", "exhausted", "time_limit", "node_limit", "target",
-    "stopped" and "interrupted"."""
+    "stopped", "interrupted" and "hub_lost"."""
     value: Any
     """The best value found, or None."""
     solution: Any
@@ -27,6 +35,9 @@ class Result:
     """How many were bounded, those before a checkpoint included."""
     seconds: float
     workers: list[WorkerResult] = field(repr=False)
+    """Of this program."""
+    apps: list[AppResult] = field(default_factory=list, repr=False)
+    """The programs that took part, if the search went across programs."""
 
     @property
     def gap(self) -> float:
@@ -46,4 +57,12 @@ class Checkpointed(SystemExit):
 
     def __init__(self, result: Result) -> None:
         super().__init__(75)
+        self.result = result
+
+
+class Disconnected(HubError):
+    """The hub is lost, or has given this program up. `result` has the best solution and bound that it knew of."""
+
+    def __init__(self, message: str, result: Result) -> None:
+        super().__init__(message)
         self.result = result

@@ -5,22 +5,30 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from synchro import App, balance
+import synchro
+from synchro import HubError, balance
+from synchro.balance.across.partner import is_served, relays
 from synchro.predicates import best_value
 from synchro.search import progress as watching
 from synchro.search.checkpoint import Checkpoint
-from synchro.search.explorer import HALTS, Explorer
+from synchro.search.explorer import Explorer
 from synchro.search.frontier import Key, frontier_for
 from synchro.search.goal import Goal, as_float
+from synchro.search.identity import Identity
+from synchro.search.ledger import TOPIC
+from synchro.search.partner import SearchPartner
 from synchro.search.problem import Problem
-from synchro.search.result import Checkpointed, Result, WorkerResult
+from synchro.search.requests import Requests, foremost, quota, status
+from synchro.search.result import AppResult, Checkpointed, Disconnected, Result, WorkerResult
+
+if TYPE_CHECKING:
+    from synchro import App
 
 
 def solve(
@@ -40,7 +48,8 @@ def solve(
     progress: bool | float = False,
     share: bool = True,
     policy: Any = balance.feed_idle,
-    app: App | None = None,
+    across: bool = True,
+    app: "App | None" = None,
 ) -> Result:
     """Collective. Searches a `Problem` or a `pybnb.Problem`, and gives every rank the result.
 
@@ -56,6 +65,7 @@ def solve(
     progress      print a table to standard error: every second, or every so many
     share         spread a better solution at once, and not only when the ranks take stock
     policy        the predicate that judges imbalance, as in `balance.map`
+    across        search together with the other programs of the hub, if there is one that serves searches
     app           the running App, when its workers call this
     """
     problem, strategy, explorer_type = _adapt(problem, strategy)
@@ -68,6 +78,8 @@ def solve(
     frontier = frontier_for(strategy, goal.sign, memory_limit)
 
     steering = [*balance.steering(policy), *predicates]
+    if across:
+        steering += relays(TOPIC)
     if share:
         steering.insert(0, best_value("best", problem.sense))
     if time_limit is not None and time_limit < math.inf:
@@ -78,16 +90,20 @@ def solve(
         steering.append(watching.table(problem.sense, float(progress)))
     fields = {"best": goal.sign * math.inf, "bound": -goal.sign * math.inf, "nodes": 0, "open": 0}
     os_signals = {"SIGTERM": "terminate", "SIGINT": "interrupt"} if checkpoint else None
-    inner = App(balance.FIELDS | fields, steering, name="search", os_signals=os_signals)
+    inner = synchro.App(balance.FIELDS | fields, steering, name="search", os_signals=os_signals)
 
-    def main(comm: Any) -> Result:
-        search = _Search(inner, comm, partial(explorer_type, inner, problem, frontier, goal), goal, node_limit)
-        return search.run(start, Path(checkpoint) if checkpoint else None)
+    def main(comm: Any) -> tuple[Result, str | None]:
+        search = _Search(inner, comm, partial(explorer_type, inner, problem, frontier, goal), node_limit)
+        return search.run(start, Path(checkpoint) if checkpoint else None, across and is_served(inner, TOPIC), share)
 
     outcome = inner.run(main, inside=app)
-    result = outcome if app else inner.share(outcome)
-    assert result is not None
-    result = _decoded(result, problem)
+    outcome = outcome if app else inner.share(outcome)
+    assert outcome is not None
+    result, trouble = _decoded(outcome[0], problem), outcome[1]
+    if result.status == "hub_lost":
+        raise Disconnected(f"the search is unfinished here, since {trouble}", result)
+    if trouble:
+        raise HubError(trouble)
     if result.status == "terminated":
         raise Checkpointed(replace(result, status="interrupted"))
     return result
@@ -111,116 +127,98 @@ def _decoded(result: Result, problem: Problem[Any]) -> Result:
 
 
 class _Search:
-    """On one worker."""
+    """On one worker. Its results hold the solution as a pickle."""
 
-    def __init__(
-        self, app: App, comm: Any, explorer: Callable[..., Explorer], goal: Goal, node_limit: int | None
-    ) -> None:
+    def __init__(self, app: "App", comm: Any, explorer: Callable[..., Explorer], node_limit: int | None) -> None:
         self._app = app
         self._comm = comm
-        self._goal = goal
         self._node_limit = math.inf if node_limit in (None, math.inf) else int(node_limit or 0)
         self._began = perf_counter()
-        self._requests: list[str] = []
         self._earlier_nodes = 0
-        self._timer_from = math.inf
         with app.shielded():
-            self._explorer = explorer(self._request)
+            self._requests = Requests(app, self._pause)
+            self._explorer = explorer(self._requests.add)
             self._balancer = balance.Balancer(app, comm, self._explorer)
-            app.on("checkpoint")(self._on_checkpoint)
-            for name, status in HALTS.items():
-                app.on(name)(partial(self._on_halt, status))
 
-    def _on_halt(self, status: str, data: object) -> None:
-        self._request("time_limit" if str(data) == "time_limit" else status)
-
-    def _on_checkpoint(self, data: object) -> None:
-        if str(data) != "timer" or perf_counter() >= self._timer_from:
-            self._request("checkpoint")
-
-    def _request(self, what: str) -> None:
-        """Has the ranks take stock, to save a checkpoint or to end with this status."""
-        self._requests.append(what)
-        self._explorer.halting |= what != "checkpoint"
+    def _pause(self, request: str) -> None:
+        self._explorer.halting |= request != "checkpoint"
         self._balancer.pause()
 
-    def run(self, start: Any, path: Path | None) -> Result:
+    def run(self, start: Any, path: Path | None, across: bool, share: bool) -> tuple[Result, str | None]:
+        """Gives the result, and what went wrong at the hub."""
         comm, explorer = self._comm, self._explorer
-        explorer.begin(comm)
-        with closing(Checkpoint(path, comm, explorer)) if path else nullcontext() as checkpoint:
-            self._begin(start, checkpoint)
-            result = self._search(checkpoint)
+        explorer.begin(comm, across)
+        identity = Identity(explorer.problem, explorer.subject) if comm.rank == 0 and (path or across) else None
+        marks = identity.marks if identity else {}
+        try:
+            result, trouble = self._across(start, path, marks, share) if across else self._alone(start, path, marks)
             explorer.end(comm, _decoded(result, explorer.problem))
-        return result
+        finally:
+            if identity:
+                identity.note_changes()
+        return result, trouble
 
-    def _search(self, checkpoint: Checkpoint | None) -> Result:
-        while True:
-            self._timer_from, began = math.inf, perf_counter()
-            result, quota = self._take_stock(checkpoint)
-            if result:
-                return result
-            # A timer that is quicker than the disk must still leave half of the time to the search.
-            self._timer_from = 2 * perf_counter() - began
-            self._balancer.run(quota)
-
-    def _begin(self, start: Any, checkpoint: Checkpoint | None) -> None:
-        explorer, problem, first = self._explorer, self._explorer.problem, self._comm.rank == 0
+    def _alone(self, start: Any, path: Path | None, marks: dict[str, str]) -> tuple[Result, None]:
+        explorer = self._explorer
+        checkpoint = Checkpoint(path, self._comm, explorer, marks) if path else None
         resumed = checkpoint.load() if checkpoint else None
         self._earlier_nodes = resumed or 0
-        if start is not None and first:
-            if (value := explorer.value_of(start)) is None:
-                raise ValueError(f"the starting node is not a solution: value() gave None for {start!r:.200}")
-            explorer.offer(value, start)
+        self._offer_start(start)
         if resumed is None:
-            guess = problem.guess(self._comm.rank)
-            if guess is not None and (value := explorer.value_of(guess)) is not None:
-                explorer.offer(value, guess)
-            if first:
-                explorer.frontier.add([(-math.inf, problem.root())])
+            explorer.guess(self._comm.rank)
+            if self._comm.rank == 0:
+                explorer.frontier.add([(-math.inf, explorer.problem.root())])
+        while True:
+            result, allowance = self._take_stock(checkpoint)
+            if result:
+                return result, None
+            self._requests.resume()
+            self._balancer.run(allowance)
+
+    def _across(self, start: Any, path: Path | None, marks: dict[str, str], share: bool) -> tuple[Result, str | None]:
+        explorer = self._explorer
+        self._offer_start(start)
+        partner = SearchPartner(
+            self._app, self._comm, self._balancer, explorer, self._requests, self._node_limit, share
+        )
+        ending, found, bound, nodes = partner.search(marks, path)
+        self._report(found[0])
+        ended = ending.reason
+        if ending.facts:
+            ended = status(explorer.goal, found[0], bound, ending.unfinished, ended)
+        result = self._result(str(ended), found, bound, nodes)
+        return replace(result, apps=[AppResult(*each) for each in sorted(ending.done.items())]), ending.error
+
+    def _offer_start(self, start: Any) -> None:
+        if start is not None and self._comm.rank == 0:
+            if (value := self._explorer.value_of(start)) is None:
+                raise ValueError(f"the starting node is not a solution: value() gave None for {start!r:.200}")
+            self._explorer.offer(value, start)
 
     def _take_stock(self, checkpoint: Checkpoint | None) -> tuple[Result | None, Callable[[], float]]:
         """Collective, with no node in flight. Gives the result, or else this rank's quota of nodes."""
-        comm, explorer, sign = self._comm, self._explorer, self._goal.sign
-        with self._app.shielded():
-            requests, self._requests = self._requests, []
-        mine = (explorer.found[0], explorer.bound(), explorer.floor, explorer.nodes, len(explorer))
-        everyone = comm.allgather((*mine, self._balancer.idle_time, requests))
-        values, bounds, floors, nodes, sizes, idle, asked = zip(*everyone, strict=True)
+        comm, explorer, requests = self._comm, self._explorer, self._requests.take()
+        mine = (explorer.found[0], explorer.bound(), explorer.floor, explorer.nodes, len(explorer), requests)
+        values, bounds, floors, nodes, sizes, asked = zip(*comm.allgather(mine), strict=True)
         value, bound = min(values), min(bounds)
         found = (value, comm.bcast(explorer.found[1], root=values.index(value)))
         with self._app.shielded():
             explorer.tighten(value)
         total, room = self._earlier_nodes + sum(nodes), self._node_limit - sum(nodes)
-        reasons = {request for each in asked for request in each}
-        status = _status(self._goal, value, bound, any(sizes), room, reasons)
+        reasons = {request for each in asked for request in each} | ({"node_limit"} if room <= 0 else set())
+        ended = status(explorer.goal, value, bound, any(sizes), foremost(reasons))
         if checkpoint:
             checkpoint.save(found, min(floors), total)
-        self._app.report(**explorer.fields(), best=sign * as_float(value, math.inf))
-        until = explorer.nodes + _quota(room, sizes, comm.rank)
-        workers = [WorkerResult(*pair) for pair in zip(nodes, idle, strict=True)]
-        best = None if value == math.inf else sign * value
-        seconds = comm.bcast(perf_counter() - self._began)
-        result = Result(status, best, found[1], sign * bound, total, seconds, workers) if status else None
-        return result, lambda: until - explorer.nodes
+        self._report(value)
+        until = explorer.nodes + quota(room, sizes, comm.rank)
+        return self._result(ended, found, bound, total) if ended else None, lambda: until - explorer.nodes
 
+    def _report(self, value: Any) -> None:
+        self._app.report(**self._explorer.fields(), best=self._explorer.goal.sign * as_float(value, math.inf))
 
-def _status(goal: Goal, value: Any, bound: Any, unfinished: bool, room: float, requests: set[str]) -> str | None:
-    """How the search ends, or None if it goes on."""
-    if bound >= value:
-        return "infeasible" if value == math.inf else "unbounded" if value == -math.inf else "optimal"
-    if bound >= goal.cutoff(value):
-        return "gap"
-    if not unfinished:
-        return "exhausted"
-    if room <= 0:
-        requests.add("node_limit")
-    order = ("terminated", "interrupted", "target", "time_limit", "node_limit", "stopped")
-    return next((status for status in order if status in requests), None)
-
-
-def _quota(room: float, sizes: tuple[int, ...], rank: int) -> float:
-    """A rank's part of the nodes that may still be visited. The last few go to ranks that have work."""
-    if room == math.inf:
-        return room
-    ranks = [each for each, size in enumerate(sizes) if size or room >= 100 * len(sizes)]
-    return room // len(ranks) + (ranks.index(rank) < room % len(ranks)) if rank in ranks else 0
+    def _result(self, ended: str, found: tuple[Any, bytes], bound: Any, nodes: int) -> Result:
+        """Collective."""
+        comm, sign = self._comm, self._explorer.goal.sign
+        workers = comm.allgather(WorkerResult(self._explorer.nodes, self._balancer.idle_time))
+        best = None if found[0] == math.inf else sign * found[0]
+        return Result(ended, best, found[1], sign * bound, nodes, comm.bcast(perf_counter() - self._began), workers)
