@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from jobs import Jobs
+from namespaces import Hosts, require
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +32,15 @@ def mpi(tmp_path):
     jobs = Jobs(tmp_path)
     yield jobs
     jobs.close()
+
+
+@pytest.fixture
+def hosts(mpi):
+    require("unshare", "--net", "--time", "--fork", "ip", "link", "add", "type", "veth")
+    hosts = Hosts(mpi)
+    try:
+        hosts.create()
+        yield hosts
+    finally:
+        mpi.close()
+        hosts.destroy()

@@ -14,7 +14,7 @@ import zmq
 from synchro.core import codec
 from synchro.core.errors import HubError
 from synchro.core.fields import Schema
-from synchro.hub import keys, protocol
+from synchro.hub import keys, protocol, sockets
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
 from synchro.runtime import hosts
@@ -56,21 +56,24 @@ class Client:
         self._welcomed = False
         self._polled, self._unreached = monotonic(), 0.0
         self._pace = self._paced = 0.0
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        socket = self._socket = self._context.socket(zmq.DEALER)
+        self._socket: zmq.Socket[bytes] = zmq.Context().socket(zmq.DEALER)
+        socket = self._socket
         self._rejections = socket.get_monitor_socket(zmq.EVENT_HANDSHAKE_FAILED_AUTH)
+        self.close = sockets.closer(self, socket, self._rejections)
         socket.immediate = socket.probe_router = 1
         socket.rcvhwm = 0  # the window bounds it, and a full queue would stop the heartbeats
         socket.reconnect_ivl_max = 1000
+        # Left to itself, TCP would try again ever less often, and miss a partition's end by up to a minute.
+        socket.connect_timeout = 3000
         socket.maxmsgsize = protocol.MAX_FRAME
-        keys.tune(socket, ticket.patience)
+        sockets.tune(socket, ticket.patience)
         try:
             socket.curve_serverkey = ticket.hub_key.encode()
             socket.curve_publickey, socket.curve_secretkey = ticket.public_key.encode(), ticket.secret_key.encode()
             socket.connect(ticket.address)
         except zmq.ZMQError:
             self.close()
-            raise HubError(f"the keys or the address in the connection file {file} are damaged") from None
+            raise HubError(f"the address in the connection file {file} is damaged") from None
         self.fd: int = socket.FD
 
     def join(self) -> list[Any]:
@@ -173,14 +176,11 @@ class Client:
 
     def leave(self, ending: str, seconds: float = inf) -> None:
         """Waits until the hub has everything, or is lost."""
-        if not self._context.closed:
+        if not self._socket.closed:
             self.send(protocol.LEAVE, ending)
             end = monotonic() + seconds
             self._until(lambda: not self._channel.backlog or monotonic() > end)
             self.close()
-
-    def close(self) -> None:
-        self._context.destroy(linger=0)
 
     def _until(self, done: Callable[[], bool]) -> list[Any]:
         messages = self.poll()

@@ -14,7 +14,7 @@ from zmq.utils import z85
 
 from synchro.core import codec
 from synchro.core.errors import HubError
-from synchro.hub import keys, protocol
+from synchro.hub import keys, protocol, sockets
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
 from synchro.runtime import hosts
@@ -74,17 +74,20 @@ class Gate:
         self._unflushed: set[Attempt] = set()
         self._acks_due = inf
         self._check_due = self._recheck_due = inf
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         # Bound first, and answered in our own loop: without it, CURVE would let in any key.
-        self._guard = self._context.socket(zmq.REP)
+        self._guard = context.socket(zmq.REP)
         self._guard.linger = 0
         self._guard.bind("inproc://zeromq.zap.01")
-        socket = self._socket = self._context.socket(zmq.ROUTER)
+        socket = self._socket = context.socket(zmq.ROUTER)
         socket.curve_server, socket.curve_secretkey = True, secrets.secret_key.encode()
         socket.zap_domain, socket.router_mandatory, socket.backlog = b"synchro", 1, 1024
         socket.maxmsgsize = 2 * protocol.MAX_FRAME  # above ours, so that the sender can be told why
-        keys.tune(socket, patience)
+        sockets.tune(socket, patience)
+        socket.linger = 200  # for the last acknowledgements
         self._partings = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        # The guard goes last, so that no one slips in meanwhile.
+        self.close = sockets.closer(self, socket, self._partings, self._guard)
         self._listened = [(each, _IN) for each in (socket, self._guard, self._partings)]
         for port in ports:
             try:
@@ -95,12 +98,6 @@ class Gate:
                 reason = zmq.strerror(error.errno or 0)
         self.close()
         raise HubError(f"cannot listen on {bind}{f', port {port}' * bool(port)}: {reason}")
-
-    def close(self) -> None:
-        """The guard goes last, so that no one slips in meanwhile."""
-        self._socket.disable_monitor()
-        self._socket.close(linger=200)
-        self._context.destroy()
 
     def receive(self, seconds: float, descriptors: Iterable[int]) -> list[int]:
         """Waits that long at most, and hands the host what has come. Gives the readable descriptors."""

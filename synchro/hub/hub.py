@@ -61,8 +61,8 @@ class Hub:
         patience: float = 60,
         record: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not 0.1 <= patience <= 86400:
-            raise ValueError(f"patience is between 0.1 and 86400 seconds, not {patience!r}")
+        if not 0.1 <= patience <= keys.MAX_PATIENCE:
+            raise ValueError(f"patience is between 0.1 and {keys.MAX_PATIENCE} seconds, not {patience!r}")
         if not 0 <= port < 65536:
             raise ValueError(f"there is no port {port}")
         if bind in ("0.0.0.0", "*") and not advertise:

@@ -2,22 +2,29 @@
 
 import json
 import os
+import struct
 import tempfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import zmq
+from zmq.utils import z85
 
 from synchro.core.errors import HubError
 
 VERSION = 1
+MAX_PATIENCE = 86400
 Stored = TypeVar("Stored", "Ticket", "Secrets")
 
 
 def key_pair() -> tuple[str, str]:
     public, secret = zmq.curve_keypair()
     return public.decode(), secret.decode()
+
+
+def _are_keys(*keys: str) -> bool:
+    return all(len(z85.decode(key.encode("ascii"))) == 32 for key in keys)
 
 
 @dataclass
@@ -32,6 +39,14 @@ class Ticket:
     name: str | None = None
     """The one name that this key may join under, if it is tied to one."""
 
+    def is_sound(self) -> bool:
+        plausible = 0 < self.patience <= MAX_PATIENCE and self.address.startswith("tcp://")
+        return (
+            plausible
+            and isinstance(self.name, str | None)
+            and _are_keys(self.hub_key, self.public_key, self.secret_key)
+        )
+
 
 @dataclass
 class Secrets:
@@ -44,6 +59,10 @@ class Secrets:
     """The key pair in the hub's own connection file."""
     invited: dict[str, str] = field(default_factory=dict, repr=False)
     """The name that each further public key is tied to."""
+
+    def is_sound(self) -> bool:
+        plausible = self.port in range(65536) and len(self.common) == 2
+        return plausible and _are_keys(self.public_key, self.secret_key, *self.common, *self.invited.keys())
 
     @classmethod
     def at(cls, path: Path) -> "Secrets":
@@ -73,19 +92,10 @@ def load(path: Path, kind: type[Stored]) -> Stored:
         if (version := record.pop("version")) != VERSION:
             raise HubError(f"{path} has format version {version!r:.20}, and this synchro reads {VERSION}")
         stored = kind(**record)
-        if any(len(value) != 40 for name, value in record.items() if name.endswith("_key")):
-            raise ValueError
-        if isinstance(stored, Ticket) and not (stored.patience > 0 and stored.address.startswith("tcp://")):
+        if not stored.is_sound():
             raise ValueError
     except OSError as error:
         raise HubError(f"cannot read {what} {path}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error):
         raise HubError(f"{path} is not {what}") from None  # never quoted, since it may hold a key
     return stored
-
-
-def tune(socket: "zmq.Socket[bytes]", patience: float) -> None:
-    """ZeroMQ's own thread answers these heartbeats, so a process that is only busy keeps its connection."""
-    socket.heartbeat_ivl = round(min(10, patience / 4) * 1000)
-    socket.heartbeat_timeout = round(patience / 2 * 1000)
-    socket.linger = 0
