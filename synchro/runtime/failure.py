@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import sys
+import threading
 import time
 import traceback
 from types import TracebackType
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 CHECKPOINTED = 75
 INTERRUPTED = 130
+_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 exits: list[BaseException] = []
 """The SystemExit with which the program ends, where synchro saw it pass."""
@@ -34,10 +36,28 @@ def describe(error: BaseException, who: str) -> tuple[str, int]:
         # The other ranks have not finished, so the job must look neither complete nor checkpointed.
         if isinstance(error.code, int) and error.code % 256 not in (0, CHECKPOINTED):
             status = error.code % 256
-    lines = traceback.format_exception(error)
+    return f"synchro: {who} {verb}:\n" + explain(error), status
+
+
+def explain(error: BaseException) -> str:
+    """The traceback. synchro's own frames are left out, unless the error is one that it did not mean to raise."""
+    report = traceback.TracebackException.from_exception(error)
     if not error.__traceback__:  # it was never raised, so show how the program got here
-        lines[:0] = ["Traceback (most recent call last):\n", *traceback.format_stack()[:-1]]
-    return f"synchro: {who} {verb}:\n" + "".join(lines), status
+        report.stack = traceback.extract_stack()
+    last = report.stack[-1]
+    if (
+        not (error.__traceback__ and _is_ours(last))
+        or (last.line or "").startswith("raise ")
+        or not isinstance(error, Exception)
+    ):
+        theirs = [frame for frame in report.stack if not _is_ours(frame)]
+        only_threading = all(frame.filename == threading.__file__ for frame in theirs)
+        report.stack = traceback.StackSummary.from_list([] if only_threading else theirs)
+    return "".join(report.format())
+
+
+def _is_ours(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith((_PACKAGE, "<synchro>", "<frozen "))
 
 
 def ending(error: BaseException | None) -> str:

@@ -18,7 +18,7 @@ from synchro.runtime.hosts import now
 from synchro.runtime.link import Message, Ready
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.served import Served
-from synchro.runtime.standstill import LONGEST, Standstill
+from synchro.runtime.standstill import ADVICE, LONGEST, Standstill
 from synchro.runtime.world import Meeting
 
 MAX_BACKLOG = 4 << 30
@@ -44,7 +44,7 @@ class Server:
         self._stopping = False
         self._above: relay.Above | None = None
         self._standstill = Standstill(meeting.workers, now())
-        self._told = ""
+        self._told: set[str] = set()
         self.statistics: dict[str, Any] = {}
 
     def serve(self, fail: Callable[[BaseException], object]) -> None:
@@ -112,12 +112,13 @@ class Server:
         return self._sleeper.sleep(min(leisure, self._link.patience(), max(left, SHORTEST_POLL)) if left > 0 else 0)
 
     def _ask_where(self, time: int) -> None:
-        """With a hub that is there, a signal may yet come."""
         above, standstill = self._above, self._standstill
-        longest = round(above.patience / 4 * SECOND) if above else LONGEST
-        if (above and not above.trouble) or not (0 in self._runs and self._runs[0].started):
+        longest = round(above.patience / 4 * SECOND) if above and above.trouble else LONGEST
+        if not (0 in self._runs and self._runs[0].started):
             standstill.heard(time)
         elif time >= standstill.due or standstill.due > time + longest:
+            if time >= standstill.due and longest == LONGEST:
+                self._say_once(standstill.muteness)
             standstill.ask(time, longest)
             for rank in range(self._meeting.workers):
                 self._send(rank, (messages.WHERE, 0))
@@ -127,9 +128,13 @@ class Server:
             if self._above and (trouble := self._above.trouble):
                 for each in range(self._meeting.workers):
                     self._send(each, (messages.STUCK, 0, f"{trouble}, and {verdict}"))
-            elif verdict != self._told:
-                failure.say(verdict)
-                self._told = verdict
+            elif not self._above or verdict.endswith(ADVICE):  # from a hub that is there, a signal may yet come
+                self._say_once(verdict)
+
+    def _say_once(self, text: str | None) -> None:
+        if text and text not in self._told:
+            failure.say(text)
+            self._told.add(text)
 
     def _receive(self, ready: Ready | None = None) -> None:
         if arrived := self._link.receive(ready):

@@ -4,14 +4,18 @@ import sys
 import threading
 from types import FrameType
 
-from synchro.core.errors import listed
+from synchro.core.errors import SynchroError, listed
 from synchro.core.events import SECOND
 from synchro.runtime import frames
+from synchro.runtime.strays import stray_call
 
 QUIET = 5 * SECOND
 LONGEST = 300 * SECOND
+MUTE = 80 * SECOND
+"""The pause after the fourth question in a row."""
 _WAITS = ("wait_until", "call", "safepoint", "_leave")
 """The functions of the runtime in which the main thread can wait for others."""
+ADVICE = "COMM_WORLD, and what is made from it, also holds the synchronizer: use the `comm` that main is given"
 
 
 class Whereabouts:
@@ -19,10 +23,17 @@ class Whereabouts:
 
     def __init__(self) -> None:
         self._last: FrameType | None = None
+        self._last_stray = ""
 
     def __call__(self) -> str | None:
         """What the main thread waits for, if it is in the same call as at the previous question."""
         frame: FrameType | None = sys._current_frames()[threading.main_thread().ident or 0]
+        if stray := frame and not frames.is_ours(frame) and stray_call(frame):
+            if stray.hopeless:
+                raise SynchroError(f"it would wait for ever {stray.where}. {ADVICE}")
+            same, self._last, self._last_stray = stray.where == self._last_stray, None, stray.where
+            return stray.where if same else None
+        self._last_stray = ""
         while frame and frames.is_ours(frame) and frame.f_code.co_name not in _WAITS:
             frame = frame.f_back
         frame, last = frame if frames.is_ours(frame) else None, self._last
@@ -48,6 +59,13 @@ class Standstill:
         self._pause = QUIET
         self.due = time + QUIET
 
+    @property
+    def muteness(self) -> str | None:
+        """What to say if no rank has answered for long."""
+        if self._answers or self._pause < MUTE:
+            return None
+        return f"for over half a minute, all ranks have been in native code that lets no thread run. If that is MPI: {ADVICE}"
+
     def heard(self, time: int) -> None:
         self.due, self._pause = time + QUIET, QUIET
 
@@ -65,4 +83,5 @@ class Standstill:
         groups: dict[str | None, list[int]] = {}
         for each in sorted(answers):
             groups.setdefault(answers[each], []).append(each)
-        return "every rank is waiting: " + "; ".join(f"{listed(ranks)} {what}" for what, ranks in groups.items())
+        waits = "; ".join(f"{listed(ranks)} {what}" for what, ranks in groups.items())
+        return f"every rank is waiting: {waits}" + f". {ADVICE}" * (", line " in waits)

@@ -94,6 +94,9 @@ def _communicators() -> list[MPI.Intracomm]:
     """For the link, the program, safepoints, and runs inside others. MPI has only so many, so they are kept."""
     world = MPI.COMM_WORLD
     control = duplicate(world)
+    if world.size > 1:
+        # In its first such call mpi4py holds the GIL. Made by mistake in a run, that could not even be reported.
+        world.allreduce(0)
     works = world.rank < worker_count()
     workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, world.rank))
     return [control, workers, *(duplicate(workers) if works else workers for _ in range(2))]

@@ -22,9 +22,9 @@ def fail():
     raise ValueError("boom")
 
 
-def assert_one_traceback(job, *texts):
+def assert_one_report(job, *texts):
     job.finish("failure", SECONDS)
-    assert job.stderr.count("Traceback (most recent call last)") == 1, job.stderr
+    assert job.stderr.count("synchro: rank") == 1, job.stderr
     for text in texts:
         assert text in job.stderr
 
@@ -94,7 +94,7 @@ def test_an_exception_ends_the_job(mpi, place, who):
         MPI.COMM_WORLD.Barrier()
 
     job = mpi.start(program)
-    assert_one_traceback(job, who, "ValueError: boom")
+    assert_one_report(job, who, "ValueError: boom")
     assert "printed before the failure" in job.stdout
 
 
@@ -104,7 +104,7 @@ def test_sys_exit_on_one_rank_ends_the_job(mpi, code, status):
         relaying().run(lambda comm: sys.exit(code) if comm.rank else comm.Barrier())
 
     job = mpi.start(program, env={"SYNCHRO_CHECKPOINT_GRACE": "1"})
-    assert_one_traceback(job, f"rank 1 called sys.exit({code!r})")
+    assert_one_report(job, f"rank 1 called sys.exit({code!r})")
     assert job.status == status
 
 
@@ -118,7 +118,7 @@ def test_sys_exit_before_the_run_ends_the_job(mpi, rank):
             sys.exit()
         app.run(print)
 
-    assert_one_traceback(mpi.start(program), f"rank {rank} exited, but every rank must call run()")
+    assert_one_report(mpi.start(program), f"rank {rank} exited, but every rank must call run()")
 
 
 @pytest.mark.parametrize("code", [0, 75])
@@ -176,7 +176,7 @@ def test_ctrl_c_ends_the_job(mpi, doing):
     if open_mpi():  # its launcher kills the ranks itself
         job.finish("failure", SECONDS)
     else:
-        assert_one_traceback(job, "rank", "KeyboardInterrupt")
+        assert_one_report(job, "rank", "KeyboardInterrupt")
 
 
 def interrupt_all(job, number):
@@ -256,7 +256,7 @@ def test_a_second_ctrl_c_always_aborts(mpi):
     os.kill(job.pid(2), signal.SIGINT)
     job.until(lambda: "KeyboardInterrupt" in job.stderr)
     (mpi.folder / "never1").touch()
-    assert_one_traceback(job, "a second Ctrl-C")
+    assert_one_report(job, "a second Ctrl-C")
 
 
 def test_a_launcher_that_starts_worlds_of_one_rank_is_refused(mpi):
@@ -266,7 +266,7 @@ def test_a_launcher_that_starts_worlds_of_one_rank_is_refused(mpi):
     # As with a launcher of another MPI: the ranks are told the size, but cannot reach each other.
     hidden = '$(env | grep -oE "^(PMI_(FD|PORT|ID)|PMIX_[A-Za-z0-9_]*)" | sed "s/^/-u /")'
     job = mpi.command(*mpiexec(3), "sh", "-c", f'exec env {hidden} "$@"', "sh", *mpi.python(program))
-    assert_one_traceback(job, "the launcher started 3 processes", "world of one rank")
+    assert_one_report(job, "the launcher started 3 processes", "world of one rank")
     assert "worked alone" not in job.stdout
 
 
@@ -276,7 +276,7 @@ def test_ranks_with_different_fields_are_refused(mpi):
 
         synchro.App({"x": 0.0 if MPI.COMM_WORLD.rank == 1 else 0}).run(print)
 
-    assert_one_traceback(mpi.start(program), "rank 1 has x: float, not x: int")
+    assert_one_report(mpi.start(program), "rank 1 has x: float, not x: int")
 
 
 def test_importing_synchro_initialises_no_mpi():
