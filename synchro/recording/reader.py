@@ -113,7 +113,7 @@ class Recording:
             raise StorageError(f"{self.path} holds a record that synchro did not write ({error!r})") from None
 
     def turns(self) -> Iterator[Turn]:
-        turn, enrolled = Turn(self.start, []), []
+        turn, enrolled = Turn(self.start, []), list[str]()
         with self.parsing():
             for record, raw, _ in format.records(self.path):
                 if record[0] == format.EVENTS:

@@ -97,12 +97,13 @@ class _Gathered:
 
     def add(self, entry: list[Any], raw: bytes, at: int, offset: int) -> int:
         """Takes the batch that starts at `at`, and says where it ends."""
-        self.pieces.append(raw[at : (at := at + entry[2])])
+        size: int = entry[2]
+        self.pieces.append(raw[at : (at := at + size)])
         self._offsets.append(offset)
         for row, place, length in entry[3]:
             self._places[place].append(self._count + row)
             self._values[place].append(raw[at : (at := at + length)])
-        self._count += entry[2] // self._row_size
+        self._count += size // self._row_size
         return at
 
     def chunk(self) -> Chunk:

@@ -16,7 +16,6 @@ from synchro.view.activity import Activity, Bounds, Spans, previous
 from synchro.view.extremes import Series
 from synchro.view.program import Program
 
-MAX_FIELDS = 48
 STEP_TIME = None
 """The key of the series of seconds that steps took."""
 _ENDS = 10
@@ -33,6 +32,7 @@ class Budget:
     cells: int
     """Of the timeline."""
     signals: int
+    fields: int
     spans: int = 0
 
 
@@ -69,7 +69,7 @@ class History:
         plotted = [name for name in kinds.shown_fields(schema) if schema.fields[name].kind is not object]
         if program.balanced:  # the timeline has the parcels
             plotted = [name for name in plotted if name not in ("sent", "received")]
-        self.omitted, plotted = plotted[MAX_FIELDS:], plotted[:MAX_FIELDS]
+        self.omitted, plotted = plotted[budget.fields :], plotted[: budget.fields]
         keys = [*plotted, *[STEP_TIME] * any(member.steps for member in tally.members)]
         self.apart = size <= budget.apart
         limit = budget.points // max(4, len(keys))
@@ -169,8 +169,10 @@ class History:
 
 def _sample(counts: dict[Kind, int], room: int) -> dict[Kind, set[int]]:
     """Which signals of each kind to keep: all of a rare kind; of the others both ends, and an even spread."""
-    wanted = {}
+    wanted: dict[Kind, set[int]] = {kind: set() for kind in counts}
     for served, kind in enumerate(sorted(counts, key=counts.__getitem__)):
+        if room <= 0:
+            break
         count, share = counts[kind], max(2, room // (len(counts) - served))
         ends = min(_ENDS, share // 4)
         spread = np.linspace(1 + ends, count - ends, share - 2 * ends).round().astype(int).tolist() * (count > share)

@@ -122,19 +122,25 @@ class Part {
     return section;
   }
 
+  // Draws the charts that are missing, one at a time, so that a page with many shows the first at once.
   async plot() {
     for (const [plot, { data, layout }] of this.charts) {
+      if (!plot.isConnected) return;
+      if (plot.layout) {
+        Plotly.Plots.resize(plot);
+        continue;
+      }
       await Plotly.newPlot(plot, data, layout, CONFIG);
       plot.on("plotly_relayout", (change) => this.zoom(plot, change));
       plot.on("plotly_click", ({ points }) => this.explain?.(points[0].customdata));
+      await new Promise((resolve) => setTimeout(resolve));
     }
-    this.drawn = true;
   }
 
   async zoom(source, change) {
     if (this.zooming || !Object.keys(change).some((key) => key.startsWith("xaxis."))) return;
     this.zooming = true;
-    const others = this.charts.filter(([plot]) => plot !== source);
+    const others = this.charts.filter(([plot]) => plot !== source && plot.layout);
     await Promise.all(others.map(([plot]) => Plotly.relayout(plot, { "xaxis.range": [...source.layout.xaxis.range] })));
     this.zooming = false;
   }
@@ -143,7 +149,7 @@ class Part {
     const line = { color: "#db2777", width: 1, dash: "dot" };
     const shapes = [{ type: "line", x0: time, x1: time, yref: "paper", y0: 0, y1: 1, line }];
     for (const [plot, figure] of this.charts) {
-      if (this.drawn) Plotly.relayout(plot, { shapes });
+      if (plot.layout) Plotly.relayout(plot, { shapes });
       else figure.layout.shapes = shapes;
     }
   }
@@ -204,11 +210,10 @@ const built = [];
 async function show(index) {
   document.body.dataset.shown = "";
   [...tabs.children].forEach((each, place) => each.setAttribute("aria-current", place === index));
-  const fresh = !built[index];
   built[index] ??= new Part(parts[index]);
   main.replaceChildren(built[index].node);
-  if (fresh) await built[index].plot();
-  document.body.dataset.shown = index;
+  await built[index].plot();
+  if (built[index].node.isConnected) document.body.dataset.shown = index;
 }
 
 document.body.append(tabs, ...notes.map((note) => make("p", { class: "warning" }, note)), main);

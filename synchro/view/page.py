@@ -21,7 +21,7 @@ from synchro.view.reasons import reasons
 from synchro.view.sheet import TONES, Table
 
 # For a whole page, whose runs share them. With plotly.js they come to less than 10 MB.
-_POINTS, _CELLS, _SIGNALS = 60_000, 300_000, 1500
+_POINTS, _CELLS, _SIGNALS, _FIELDS = 60_000, 300_000, 1500, 96
 _STATE_BYTES, _TABLE_BYTES = 1_200_000, 300_000
 
 _PAGE = """<!doctype html>
@@ -60,12 +60,13 @@ def _part(run: Program | FlowRun, parts: int) -> Json:
 
 
 def _past(program: Program, parts: int) -> Json:
-    history = History(program, Budget(_POINTS // parts, len(PALETTE), _CELLS // parts, _SIGNALS // parts))
+    budget = Budget(_POINTS // parts, len(PALETTE), _CELLS // parts, _SIGNALS // parts, _FIELDS // parts)
+    history = History(program, budget)
     about = [
         {key: text.printable(words, 60 if key == "name" else 400) for key, words in each.items()}
         for each in program.recording.header.get("about", ())
     ]
-    omitted = f"{text.counted(len(history.omitted), 'further field')} are not drawn." * bool(history.omitted)
+    omitted = f"Not drawn: {text.counted(len(history.omitted), 'further field')}." * bool(history.omitted)
     return {
         "search": list(charts.search(history)),
         "timeline": charts.timeline(history) if history.size else None,

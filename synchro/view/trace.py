@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from synchro.core.fields import MAX_FIELDS
 from synchro.view import text
 from synchro.view.flow import FlowRun
 from synchro.view.gantt import bars, slots
@@ -71,11 +72,11 @@ def _flow_events(flow: FlowRun) -> Iterator[Event]:
 def _program_events(program: Program, parts: int) -> Iterator[Event]:
     """Thread 0 is the synchronizer."""
     size = len(program.tally.members)
-    history = History(program, Budget(_POINTS // parts, size, 0, _SIGNALS // parts, _SPANS // parts))
+    history = History(program, Budget(_POINTS // parts, size, 0, _SIGNALS // parts, MAX_FIELDS, _SPANS // parts))
     yield from _named("process", f"{program.name} ({text.printable(program.recording.path.name)})")
     yield from _named("thread", "synchronizer")
-    for member in range(size):
-        yield from _named("thread", program.title(member), member + 1)
+    for index in range(size):
+        yield from _named("thread", program.title(index), index + 1)
     for stay in history.stays:
         yield _span("running", "member", stay.member + 1, stay.start, stay.end, end_state=stay.state)
     for member, start, end, step in history.steps.kept.tolist():

@@ -53,7 +53,7 @@ def test_an_even_pace_is_shaded_evenly_and_a_stall_is_not():
 def test_the_quick_scan_agrees_with_the_reader(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(scan, "CHUNK", 300)
     path, _ = random_hub(tmp_path, seed)
-    history, run = History(runs(path)[0], Budget(10_000, 8, 1000, 10_000)), recording.read(path)
+    history, run = History(runs(path)[0], Budget(10_000, 8, 1000, 10_000, 8)), recording.read(path)
     drawn = history.series["x"]
     assert (drawn.values.tolist(), drawn.members.tolist()) == (run.reports["x"].tolist(), run.reports.member.tolist())
     assert drawn.times == pytest.approx(run.reports.time, abs=1e-4)
