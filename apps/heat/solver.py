@@ -13,6 +13,7 @@ from synchro.predicates import converged, time_budget
 from synchro.storage import StorageError
 
 CHECKPOINTED = 75
+REMEMBER_EVERY = 256
 
 
 def solve(options: Namespace) -> str | None:
@@ -21,7 +22,7 @@ def solve(options: Namespace) -> str | None:
     if options.checkpoint:
         predicates.append(time_budget(options.time_limit, options.margin))
     os_signals = {"SIGTERM": "checkpoint"} if options.checkpoint else None
-    app = synchro.App({"change": math.inf}, predicates, name="heat", os_signals=os_signals)
+    app = synchro.App({"change": math.inf, "step": 0}, predicates, name="heat", os_signals=os_signals)
 
     def main(comm: Any) -> str | None:
         try:
@@ -38,28 +39,46 @@ def _work(app: synchro.App, strip: Strip, options: Namespace) -> None:
         files.check_writable(strip, path)
     if options.checkpoint:
         files.resume(strip, options.checkpoint)
-    first, signals = strip.step, dict[str, Any]()
-    while not signals and strip.step < options.max_steps:
-        app.report(change=strip.advance())
-        signals = app.safepoint("stop", "checkpoint")
-    unconverged = "step_limit" if strip.step >= options.max_steps else "checkpointed"
-    status = "converged" if "stop" in signals else unconverged
+    first = strip.step
+    met = _advance(app, strip, options)
+    status = "converged" if met else "step_limit" if strip.step >= options.max_steps else "checkpointed"
     if options.checkpoint:
         files.save(strip, options.checkpoint)
     if options.output and status != "checkpointed":
         files.export(strip, options.output)
     if strip.comm.rank == 0:
-        # No rank waits for the verdict on a step, so the plate has gone a few steps further.
-        met = first + signals["stop"] if "stop" in signals else None
         result = {"status": status, "step": strip.step, "first_step": first, "converged_at": met}
-        print(json.dumps(result) if options.json else _sentence(status, strip.step, met))
+        print(json.dumps(result) if options.json else _sentence(status, strip.step))
     if status == "checkpointed":
         sys.exit(CHECKPOINTED)
 
 
-def _sentence(status: str, step: int, met: int | None) -> str:
+def _advance(app: synchro.App, strip: Strip, options: Namespace) -> int | None:
+    """Gives the step at which the plate has converged, if it has, and leaves the plate at that step.
+
+    No rank waits for the verdict on a step, so all go some way past it. Going back makes the answer the
+    same for any timing, number of ranks and checkpoints.
+    """
+
+    def steady() -> bool:  # the largest change never grows, so this holds from the first such step on
+        return bool(max(strip.comm.allgather(change)) < options.tolerance)
+
+    first, change, signals = strip.step, math.inf, dict[str, Any]()
+    while not signals and strip.step < options.max_steps:
+        if (strip.step - first) % REMEMBER_EVERY == 0 and not steady():
+            strip.remember()
+        change = strip.advance()
+        app.report(change=change, step=strip.step)
+        signals = app.safepoint("stop", "checkpoint")
+    if not signals.get("stop") and not steady():
+        return None
+    strip.rewind(first + (signals.get("stop") or app.wait("stop")))
+    return strip.step
+
+
+def _sentence(status: str, step: int) -> str:
     return {
-        "converged": f"converged at step {met}, and stopped at step {step}",
+        "converged": f"converged at step {step}",
         "step_limit": f"reached the limit at step {step}",
         "checkpointed": f"checkpointed at step {step}; run the same command again to go on",
     }[status]

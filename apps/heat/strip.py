@@ -27,6 +27,7 @@ class Strip:
         if rank == 0:
             self._grid[0] = 1.0
         self._next = self._grid.copy()
+        self.remember()
 
     def advance(self) -> float:
         """Collective between neighbours. Takes the largest stable time step; gives the largest change."""
@@ -42,6 +43,15 @@ class Strip:
         self._grid, self._next = self._next, old
         self.step += 1
         return float(np.abs(change, out=change).max(initial=0.0))
+
+    def remember(self) -> None:
+        self._remembered = (self.step, self._grid.copy())
+
+    def rewind(self, step: int) -> None:
+        """Collective between neighbours. Goes back to that step, by way of the one that was remembered."""
+        self.step, self._grid[:] = self._remembered
+        while self.step < step:
+            self.advance()
 
     def gather(self) -> Iterator[Grid]:
         """Collective. On rank 0 it yields the plate from the top, in blocks, so that no rank holds it all."""

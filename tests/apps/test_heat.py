@@ -25,6 +25,12 @@ def serial(rows, columns):
         grid[1:-1, 1:-1] = (grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]) / 4
 
 
+def steady_at(shape, tolerance):
+    plates = serial(*shape)
+    plate = next(plates)
+    return next(step for step in count(1) if np.abs(plate - (plate := next(plates))).max() < tolerance)
+
+
 def assert_agrees(mpi, shape, step):
     np.testing.assert_array_equal(np.load(mpi.folder / "out.npy"), next(islice(serial(*shape), step, None)))
 
@@ -38,12 +44,19 @@ def start(mpi, workers, shape, *options, env=None):
 @pytest.mark.parametrize(("workers", "shape"), [(2, (7, 5)), (3, (2, 6)), (None, (4, 1))])
 def test_it_stops_when_a_serial_solution_has_converged(mpi, workers, shape):
     result = json.loads(start(mpi, workers, shape, "--tolerance", 1e-4).finish().stdout)
-    plates = serial(*shape)
-    plate = next(plates)
-    met = next(step for step in count(1) if np.abs(plate - (plate := next(plates))).max() < 1e-4)
-    assert (result["status"], result["converged_at"]) == ("converged", met)
-    assert result["step"] >= met
-    assert_agrees(mpi, shape, result["step"])
+    met = steady_at(shape, 1e-4)
+    assert result == {"status": "converged", "step": met, "first_step": 0, "converged_at": met}
+    assert_agrees(mpi, shape, met)
+
+
+def test_an_end_that_overtakes_the_verdict_does_not_change_the_answer(mpi):
+    shape, options = (20, 20), ["--checkpoint", "plate", "--tolerance", 1e-4]
+    met = steady_at(shape, 1e-4)
+    assert met > 260  # so that it goes back to a plate other than the first
+    start(mpi, None, shape, *options, "--max-steps", 3).finish()
+    result = json.loads(start(mpi, 2, shape, *options, "--max-steps", met + 1).finish().stdout)
+    assert result == {"status": "converged", "step": met, "first_step": 3, "converged_at": met}
+    assert_agrees(mpi, shape, met)
 
 
 def test_it_checkpoints_and_resumes_on_any_number_of_ranks(mpi):
