@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from synchro.core.errors import Cancelled, HubError, SynchroError
     from synchro.core.predicate import Predicate, on_signal, predicate
     from synchro.core.state import Changes, State
-    from synchro.flow import Flow
+    from synchro.fleet import Fleet
+    from synchro.flow.builder import Flow
     from synchro.hub import Hub, Member
     from synchro.runtime.app import App
 
@@ -22,6 +23,7 @@ __all__ = [
     "Cancelled",
     "Changes",
     "Control",
+    "Fleet",
     "Flow",
     "Hub",
     "HubError",
@@ -38,7 +40,8 @@ _HOMES = {
     "Cancelled": "core.errors",
     "Changes": "core.state",
     "Control": "core.control",
-    "Flow": "flow",
+    "Fleet": "fleet",
+    "Flow": "flow.builder",
     "Hub": "hub",
     "HubError": "core.errors",
     "Member": "hub",
@@ -48,7 +51,7 @@ _HOMES = {
     "on_signal": "core.predicate",
     "predicate": "core.predicate",
 }
-_PACKAGES = {"balance", "flow", "hub", "launchers", "predicates", "recording", "search", "testing"}
+_PACKAGES = {"balance", "fleet", "flow", "hub", "launchers", "predicates", "recording", "search", "testing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,153 @@
+"""The rules of a race, against a hub that only keeps its signals; then races between real programs."""
+
+import math
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hubs import serving
+from jobs import until
+
+import synchro
+from synchro.fleet import FleetError, Race, compete, runner
+
+
+class Desk(synchro.Hub):
+    def __init__(self):
+        self.listeners, self.sent = {}, []
+
+    def on(self, name):
+        return lambda listener: self.listeners.update({name: listener})
+
+    def on_status(self, watcher):
+        self.status_of = watcher
+
+    def signal(self, name, data, to):
+        self.sent.append((name, data, to))
+
+    def tell(self, member, name, *data):
+        """Gives the signals that this leads to."""
+        self.sent = []
+        self.listeners[name](member, data)
+        return self.sent
+
+
+def begun(members, *arguments, **options):
+    race = Race(desk := Desk(), *arguments, **options)
+    for member in members:
+        desk.tell(member, runner.READY)
+    return desk, race
+
+
+@pytest.mark.parametrize(("sense", "sign"), [("min", 1), ("max", -1)])
+def test_the_worse_half_is_stopped_also_after_it_has_passed(sense, sign):
+    desk, race = begun("abcd", range(9), [10], sense=sense)
+    assert desk.tell("a", runner.PASSED, 10, sign * 5.0) == []
+    assert desk.tell("b", runner.PASSED, 10, sign * 1.0) == [(runner.STOP, 0, "a")]
+    assert desk.tell("c", runner.PASSED, 10, sign * 1.0) == []
+    assert desk.tell("d", runner.PASSED, 10, math.nan) == [(runner.STOP, 3, "d")]
+    assert desk.tell("a", runner.ENDED, False, 11, 0.0, None) == [(runner.START, (4, 4, [10]), "a")]
+    assert race.best is None
+
+
+def test_an_entry_outlives_one_program_but_not_two():
+    desk, race = begun("abc", ["poison"], [1])
+    desk.tell("a", runner.PASSED, 1, 1.0)
+    desk.status_of("a", "failed")
+    assert desk.tell("b", runner.PASSED, 1, 1.1) == []  # it does not lose to its own earlier score
+    with pytest.raises(FleetError, match="not over"):
+        race.winner()
+    desk.status_of("b", "failed")
+    assert (race.entries[0].status, race.done, desk.sent) == ("failed", True, [(runner.START, None, "c")])
+    with pytest.raises(FleetError, match="none of the race's 1 entries"):
+        race.winner()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_in_any_order_of_events_every_entry_ends_once_and_the_best_wins(seed):
+    chance, ends = random.Random(seed), []
+    desk, race = begun("abcde", chance.sample(range(100), 30), [1, 2, 3], keep=chance.choice([0.1, 0.5, 1]))
+    race.on_end(ends.append)
+    race.on_end(lambda entry: entry.number < 5 and race.add(100 + entry.number))
+    while race.running:
+        member, entry = chance.choice(list(race.running.items()))
+        if chance.random() < 0.1:
+            desk.status_of(member, "checkpointed")
+            desk.tell(member, runner.READY)
+        elif len(entry.scores) == 3 or (entry.status == "stopping" and chance.random() < 0.5):
+            desk.tell(member, runner.ENDED, len(entry.scores) == 3, 4, entry.parameters, None)
+        else:
+            desk.tell(member, runner.PASSED, len(entry.scores) + 1, entry.parameters)
+    assert sorted(entry.number for entry in ends) == list(range(35))
+    assert race.winner().parameters == min(entry.parameters for entry in race.entries)
+
+
+@pytest.mark.parametrize(("workers", "aligned"), [(None, False), (2, False), (2, True)])
+def test_a_stopped_process_keeps_its_state_and_a_survivor_is_retuned(mpi, workers, aligned):
+    def program():
+        app, seen = synchro.App({}), []
+
+        def main(comm):
+            def simulate(lane):
+                seen.append([lane.number, 0])
+                lane.report(1, lane.parameters)
+                while lane.parameters != "enough":
+                    if aligned:
+                        seen[-1][1] += comm.allreduce(1)
+                        lane.report(2, 0)
+                return len(seen)
+
+            compete(app, comm, simulate, aligned)
+            return seen
+
+        return app.run(main)
+
+    def prepare(hub):
+        race = hub.race = Race(hub, [2.0, 3.0, math.nan, 1.0], [1], keep=0.3)
+        race.on_milestone(lambda entry: race.retune(entry, "enough"))
+
+    with serving(mpi.folder, {}, prepare=prepare) as hub:
+        job = mpi.run(program, workers, hub.env)
+    assert [number for number, _ in job.values[0]] == [0, 1, 2, 3]
+    assert not workers or job.values[1] == job.values[0]
+    assert [entry.status for entry in hub.race.entries] == ["finished", "stopped", "stopped", "finished"]
+    assert [entry.result for entry in hub.race.entries] == [1, None, None, 4]
+    assert not job.stderr
+
+
+def test_a_predicate_stops_a_simulation_and_another_program_takes_over_from_a_killed_one(mpi):
+    def program():
+        app = synchro.App({"entry": -1}, synchro.predicates.summary(entry=max))
+
+        def simulate(lane):
+            app.report(entry=lane.number)
+            while lane.parameters == "endless" or not Path("go").exists():
+                pass
+            lane.report(1, 7)
+
+        app.run(lambda comm: compete(app, comm, simulate, aligned=False))
+
+    def impatient(state, control):
+        if (state["entry"] == 0).any():
+            hub.race.stop(0)
+
+    def prepare(hub):
+        hub.race = Race(hub, ["endless", "short"])
+
+    with serving(mpi.folder, {"entry": -1}, impatient, prepare, patience=1) as hub:
+        doomed = mpi.start(program, None, hub.env | {"SYNCHRO_NAME": "doomed"})
+        until(lambda: len(hub.race.entries) == 2)
+        doomed.kill()
+        (mpi.folder / "go").touch()
+        mpi.run(program, None, hub.env | {"SYNCHRO_NAME": "heir"})
+    assert Counter(entry.status for entry in hub.race.entries) == {"stopped": 1, "finished": 1}
+    assert (hub.race.winner().member, hub.race.winner().score) == ("heir", 7)
+
+
+def test_competing_without_a_hub_is_refused(mpi):
+    def program():
+        app = synchro.App({})
+        app.run(lambda comm: compete(app, comm, print))
+
+    assert "compete() needs a hub with a Race" in mpi.run(program, None, status="failure").stderr
