@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +42,23 @@ def _declared(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, An
 
 
 def main(options: argparse.Namespace) -> int:
+    from synchro import balance, search
     from synchro.hub import Hub
 
     settings = {name: getattr(options, name) for name in ("file", "bind", "advertise", "port", "patience", "record")}
-    try:
-        state, regions = _declared(options)
-        hub = Hub(state, options.predicates, regions, members=options.expect, **settings).__enter__()
-    except (OSError, TypeError, ValueError) as error:
-        raise CommandError(str(error)) from None
-    try:
+    with ExitStack() as stack:
+        try:
+            state, regions = _declared(options)
+            hub = Hub(state, options.predicates, regions, members=options.expect, **settings)
+            services = [search.serve(hub), balance.serve(hub)]
+            stack.enter_context(hub)
+        except (OSError, TypeError, ValueError) as error:
+            raise CommandError(str(error)) from None
+        for service in services:
+            stack.callback(service.close)
         hub.on_status(lambda member, status: print(f"{member}: {status}", file=sys.stderr, flush=True))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: hub.stop())
         print(f"listening at {hub.address}; programs join with SYNCHRO_HUB={hub.file}", file=sys.stderr, flush=True)
         status = hub.run(None if options.expect else lambda: False)
-    finally:
-        hub.__exit__(*sys.exc_info())
     return int("failed" in status.values())

@@ -64,7 +64,7 @@ class Standstill:
         """What to say if no rank has answered for long."""
         if self._answers or self._pause < MUTE:
             return None
-        return f"for over half a minute, all ranks have been in native code that lets no thread run. If that is MPI: {ADVICE}"
+        return f"all ranks have long been in native code that lets no thread run. If that is MPI: {ADVICE}"
 
     def heard(self, time: int) -> None:
         self.due, self._pause = time + QUIET, QUIET
