@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -67,6 +68,7 @@ class Slurm:
         node = f"NodeHostname=localhost NodeAddr=127.0.0.1 CPUs={self._cpus} RealMemory=4000"
         settings = [
             "ClusterName=test",
+            f"FirstJobId={random.SystemRandom().randrange(1, 60_000_000)}",  # MPICH names its shared memory by the id
             f"SlurmctldHost={socket.gethostname().split('.')[0]}(127.0.0.1)",
             f"SlurmctldPort={controller}",
             f"SlurmUser={getpass.getuser()}",

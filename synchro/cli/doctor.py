@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 from synchro.cli import count
-from synchro.cli.mpiexec import job
+from synchro.cli.run import job
 from synchro.launchers import mpiexec
 from synchro.launchers.supervision import supervise
 

@@ -13,5 +13,6 @@ Nothing here imports NumPy, psutil, PSI/J or MPI before a job needs it.
 from synchro.launchers.job import Ended, Job, LaunchError, Taken, program
 from synchro.launchers.launcher import Launcher
 from synchro.launchers.local import Local
+from synchro.launchers.naming import check, create
 
-__all__ = ["Ended", "Job", "LaunchError", "Launcher", "Local", "Taken", "program"]
+__all__ = ["Ended", "Job", "LaunchError", "Launcher", "Local", "Taken", "check", "create", "program"]

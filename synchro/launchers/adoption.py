@@ -67,7 +67,7 @@ class Adopted(Kept):
             self._take_over(facts)
         if self._family and self._family.alive():
             if not self._verdict and processes.clock() >= self._limit:
-                self.stop("timeout", f"it reached its wall time of {self.job.wall_time:g} s")
+                self.time_out()
             if time.monotonic() >= self._kill_at:
                 self.send_signal(signal.SIGKILL)
             return None

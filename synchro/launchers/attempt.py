@@ -41,6 +41,12 @@ class Kept:
         self._verdict = self._verdict or {"state": state, "reason": reason}
         self._terminate(self.job.grace if grace is None else grace)
 
+    def leave_to_slurm(self) -> None:
+        """Slurm is ending the allocation, and has sent TERM to its steps."""
+
+    def time_out(self) -> None:
+        self.stop("timeout", f"it reached its wall time of {self.job.wall_time:g} s")
+
     def _terminate(self, grace: float) -> None:
         if self._kill_at == math.inf:
             self.send_signal(signal.SIGTERM)
@@ -72,7 +78,6 @@ class Attempt(Kept):
         self._step = False
         self._ready = False
         self._limit = math.inf
-        self._timeout = ("timeout", f"it reached its wall time of {job.wall_time or 0:g} s")
         self._orders_read = 0
         self._facts: record.Entry = {}
         self._life = self._live()
@@ -89,6 +94,11 @@ class Attempt(Kept):
                 orders, self._orders_read = record.tail(self.folder, record.ORDERS, self._orders_read)
                 for order in orders:
                     self.obey(order)
+
+    def leave_to_slurm(self) -> None:
+        self.job.grace = 1e6  # Slurm's own, which may be longer, counts
+        if self._step:  # a second TERM could find a rank that has checkpointed and dropped its handler
+            self._kill_at = min(self._kill_at, time.monotonic() + self.job.grace)
 
     def send_signal(self, number: int) -> None:
         if not (self._step and self._site.signal_step(self._mark, number)):
@@ -226,7 +236,7 @@ class Attempt(Kept):
         assert group and family
         while self.pid and time.monotonic() < self._kill_at:
             if not self._verdict and time.monotonic() >= self._limit:
-                self.stop(*self._timeout)
+                self.time_out()
             yield self._kill_at if self._verdict else self._limit
         # The search costs more than a short job, so it needs a reason.
         if self._verdict or self.job.ranks or not 0 <= self._status < 128 or _has_members(group):
@@ -238,6 +248,7 @@ class Attempt(Kept):
                     family.send(signal.SIGKILL)
                 pause = min(pause * 1.5, 0.25)
                 yield time.monotonic() + pause
+        family.free_memory()
         self._family, self._kill_at = None, math.inf
 
 

@@ -8,6 +8,7 @@ import contextlib
 import json
 import math
 import os
+import resource
 import select
 import signal
 import sys
@@ -31,8 +32,16 @@ class Keeper:
         self.waiting: deque[list[Job]] = deque()
         self.ends: list[record.Entry] = []
         self.evicted = False
+        self.warned = False
+        """Eviction may follow."""
+        self.signals: list[int] = []
+        """To pass on to the jobs."""
+        self.deadline = math.inf
+        """The monotonic time at which its allocation ends."""
         self._site = site
-        self._free = cores
+        self._free = self._cores = cores
+        self._fresh = True
+        self._told_to_end = False
         self._heartbeat = time.monotonic() + HEARTBEAT
         self._poll = select.poll()
         self._signals, wake = os.pipe()
@@ -40,13 +49,13 @@ class Keeper:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: setattr(self, "evicted", True))
+            signal.signal(number, lambda *_: setattr(self, "_told_to_end", True))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._poll.register(self._signals, select.POLLIN)
 
     def obey(self, order: record.Entry) -> None:
         if order["do"] == "start":
-            self.waiting.append([Job(**fields) for fields in order["jobs"]])
+            self._take([Job(**fields) for fields in order["jobs"]])
         elif order["do"] == "adopt":
             self._adopt(Job(**order["job"]))
         elif kept := self.kept.get(order["folder"]):
@@ -59,21 +68,41 @@ class Keeper:
                     self.kept[order["folder"]].obey(order)
                     break
 
+    def _take(self, group: list[Job]) -> None:
+        if (width := sum(job.width for job in group)) <= self._cores:
+            self.waiting.append(group)
+            return
+        from synchro.launchers.terms import too_wide
+
+        for attempt in self._begin(group):
+            attempt.stop("refused", too_wide(width, self._cores))
+
     def _adopt(self, job: Job) -> None:
         self.kept[str(job.folder)] = adopted = Adopted(job)
         self._free -= job.width
         self._advance(adopted)  # at once, so that an order which follows finds a job that has started
 
     def admit(self) -> None:
-        while self.waiting and sum(job.width for job in self.waiting[0]) <= self._free:
+        while self.waiting and not self.evicted and self._fits(self.waiting[0]):
             self._begin(self.waiting.popleft())
 
-    def _begin(self, jobs: list[Job]) -> None:
+    def _fits(self, group: list[Job]) -> bool:
+        if sum(job.width for job in group) > self._free or (self.kept and self._site.needs_all(group)):
+            return False
+        # No later allocation would have more time for the first group.
+        return self._fresh or time.monotonic() + max(job.wall_time or 0 for job in group) <= self.deadline
+
+    def _begin(self, jobs: list[Job]) -> list[Attempt]:
+        if len(self.kept) + len(jobs) > 100:  # each holds two descriptors
+            with contextlib.suppress(ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+        self._fresh = False
         group: list[Attempt] = []
         for job in jobs:
             group.append(Attempt(job, self._site, group))
             self.kept[str(job.folder)] = group[-1]
             self._free -= job.width
+        return group
 
     def stop(self, state: str, reason: str, grace: float | None = None) -> None:
         """Those that wait are left unclaimed."""
@@ -93,6 +122,7 @@ class Keeper:
                 for kept in self.kept.values():
                     if kept.pid == child[0] and isinstance(kept, Attempt):
                         kept.reaped(os.waitstatus_to_exitcode(child[1]))
+        self._heed_signals()
         self.admit()
         now = time.monotonic()
         for kept in [each for each in self.kept.values() if each.due <= now]:
@@ -104,6 +134,28 @@ class Keeper:
                 if isinstance(kept, Attempt) and kept.claimed:
                     with contextlib.suppress(OSError):
                         os.utime(record.ATTEMPT, dir_fd=kept.folder)
+
+    def _heed_signals(self) -> None:
+        """Between reaping and judging: a job that the scheduler's TERM reached first has not ended by itself."""
+        if warned := self.warned:
+            self.warned, end = False, time.monotonic() + 1
+            while not self._told_to_end and time.monotonic() < end:
+                time.sleep(0.01)
+        if self._told_to_end and not self.evicted:
+            self.evicted = True
+            late = time.monotonic() > self.deadline - 10
+            self.waiting.clear()
+            for kept in self.kept.values():
+                if warned:
+                    kept.leave_to_slurm()
+                if late and kept.job.wall_time is not None:
+                    kept.time_out()
+                else:
+                    kept.stop("evicted", "its allocation, or the process that kept it, was told to end")
+        while self.signals:
+            number = self.signals.pop(0)
+            for kept in self.kept.values():
+                kept.send_signal(number)
 
     def _advance(self, kept: Kept) -> None:
         kept.advance()
@@ -152,9 +204,6 @@ def serve(caller: int, replies: int, survive: bool, site: Site, cores: float) ->
                 keeper.watch(0, 0)
         elif attached and os.getppid() != caller:  # a fork of the caller holds the pipe open
             leaving = True
-        if keeper.evicted:
-            keeper.stop("evicted", "the process that kept it was told to end")
-            keeper.evicted, leaving = False, True
         if leaving and attached:
             attached = False
             keeper.waiting.clear()
@@ -175,6 +224,8 @@ def serve(caller: int, replies: int, survive: bool, site: Site, cores: float) ->
                 unsent.clear()
         keeper.ends.clear()
         keeper.watch(replies, select.POLLOUT if attached and unsent else 0)
+        if keeper.evicted and not keeper.kept:  # its caller hires another
+            return
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 MARKS = "SYNCHRO_ATTEMPTS"
 """Inherited by every process of a job. It names the attempt, after those that it runs inside."""
 
+_SEGMENT = r"(?m) (/dev/shm/mpich_\w+)$"
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
 
 
@@ -65,6 +67,7 @@ class Family:
     def __init__(self, mark: str | None, session: int | None) -> None:
         self._mark = mark
         self._session = session
+        self._segments: set[str] = set()
         self._known: set[Process] = set()  # remembered, since one may lose its last tie when its parent dies
 
     def members(self) -> set["Process"]:
@@ -94,6 +97,10 @@ class Family:
     def send(self, number: int) -> None:
         """Goes round mpiexec where it can: Open MPI's would kill the ranks before they could checkpoint."""
         members = self.members()
+        if number in (signal.SIGTERM, signal.SIGKILL):
+            for process in members:
+                with contextlib.suppress(OSError), open(f"/proc/{process.pid}/maps", errors="replace") as maps:
+                    self._segments.update(re.findall(_SEGMENT, maps.read()))
         if number in (signal.SIGKILL, signal.SIGCONT):
             _send(members, number)
         elif number == signal.SIGSTOP:
@@ -108,6 +115,12 @@ class Family:
                 _send(ranks + others if ranks else members, number)
             else:
                 _send(ranks or leader, number)
+
+    def free_memory(self) -> None:
+        """Once all have ended: MPICH leaves megabytes of shared memory behind each rank that is killed."""
+        for path in self._segments:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
 
 def _sort(members: set["Process"]) -> tuple[list["Process"], list["Process"]]:

@@ -15,6 +15,11 @@ VERSION = 1
 ATTEMPT = "attempt"
 ORDERS = "orders"
 SUBMISSION = "submission"
+# In the folder of an allocation:
+REQUEST = "request"
+CLAIM = "claim"
+INBOX = "inbox"
+OUTBOX = "outbox"
 
 Entry = dict[str, Any]
 Folder = str | os.PathLike[str] | int
@@ -34,9 +39,23 @@ def open_in(folder: Folder, name: str, flags: int) -> int:
 
 
 def append(folder: Folder, name: str, entry: Entry, flags: int = os.O_CREAT) -> None:
+    _write(folder, name, line(entry), flags)
+
+
+def post(folder: Folder, name: str, entries: list[Entry]) -> None:
+    """For a box. A fresh line comes first, so that a write which was cut short cannot spoil these."""
+    if entries:
+        _write(folder, name, b"".join([b"\n", *map(line, entries)]), 0)
+
+
+def pause(quiet: float, longest: float = 1) -> float:
+    """Seconds until the next look in a box that has been empty for `quiet` seconds."""
+    return min(max(quiet / 10, 0.005), longest)
+
+
+def _write(folder: Folder, name: str, data: bytes, flags: int) -> None:
     file = open_in(folder, name, os.O_WRONLY | os.O_APPEND | flags)
     try:
-        data = line(entry)
         while data:
             data = data[os.write(file, data) :]
     finally:
@@ -64,7 +83,7 @@ def tail(folder: Folder, name: str, offset: int = 0) -> tuple[list[Entry], int]:
         file.seek(offset)
         *lines, _ = file.readall().split(b"\n")
     entries = []
-    for text in lines:
+    for text in filter(None, lines):
         try:
             entry = json.loads(text)
         except ValueError:  # torn by a full disk or a crash; what it would have said stays unknown
@@ -88,6 +107,10 @@ def read(folder: Folder, name: str = ATTEMPT) -> Entry | None:
     return merged
 
 
+def used(job: Job) -> bool:
+    return any(os.path.exists(f"{job.folder}/{name}") for name in (ATTEMPT, SUBMISSION))
+
+
 def prepare(job: Job) -> None:
     """Makes the job's folder, or checks that it is unused."""
     try:
@@ -95,5 +118,5 @@ def prepare(job: Job) -> None:
     except OSError:
         with contextlib.suppress(OSError):  # then the claim fails, and says why
             os.makedirs(job.folder, exist_ok=True)
-        if any(os.path.exists(f"{job.folder}/{name}") for name in (ATTEMPT, SUBMISSION)):
+        if used(job):
             raise Taken(f"{job.folder} holds an attempt already; adopt that, or give {job} another folder") from None

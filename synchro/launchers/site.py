@@ -36,6 +36,11 @@ class Site:
         variables[processes.MARKS.encode()] = f"{self._outer_marks} {mark}".lstrip().encode()
         return variables
 
+    def needs_all(self, group: Sequence[Job]) -> bool:
+        """Whether Slurm could make some of a group wait for other jobs, although the cores add up."""
+        lumpy = (job.memory or job.gpus or (self._many_nodes and job.cores > 1) for job in group)
+        return self._steps and len(group) > 1 and any(lumpy)
+
     def find(self, job: Job) -> str:
         """The job's program, on the job's own PATH. Called in its working folder."""
         if not (path := shutil.which(os.fspath(job.command[0]), path=job.env.get("PATH"))):
@@ -45,20 +50,22 @@ class Site:
     def command(self, job: Job, mark: str) -> tuple[Sequence[StrPath], dict[bytes, bytes], bool]:
         """The command line, its environment, and whether that makes a Slurm step."""
         command, variables = job.command, self.environment(job, mark)
-        if job.ranks or self._many_nodes or "PATH" in job.env:
+        placed = job.ranks or self._many_nodes or (self._steps and job.gpus)
+        if placed or "PATH" in job.env:
             command = [self.find(job), *command[1:]]
-        if not job.ranks and not self._many_nodes:
+        if not placed:
             return command, variables, False
         import shlex
 
         from synchro.launchers import mpiexec, slurm
 
+        if ":" in command:  # mpiexec and srun would take it for the start of another program
+            command = ["/bin/sh", "-c", "exec " + shlex.join(map(os.fspath, command))]
         if job.ranks:
             variables[b"SYNCHRO_WORLD_SIZE"] = b"%d" % job.ranks
         chosen = job.env.get("SYNCHRO_MPIEXEC", os.environ.get("SYNCHRO_MPIEXEC", ""))
-        if self._steps and not (
-            job.ranks and (chosen or mpiexec.wheel() == "Open MPI")
-        ):  # that wheel lacks Slurm's PMI
+        # The Open MPI wheel lacks Slurm's PMI.
+        if self._steps and not (job.ranks and (chosen or mpiexec.wheel() == "Open MPI")):
             if job.ranks and mpiexec.wheel() == "MPICH":  # or else each rank is a world of its own
                 variables.setdefault(b"SLURM_MPI_TYPE", b"pmi2")
             return [*slurm.step(job, mark), *command], variables, True
@@ -66,8 +73,6 @@ class Site:
         if not chosen and not self._many_nodes and not launcher[0].endswith("srun"):
             for name in _NODE_LISTS:
                 variables.pop(name, None)
-        if ":" in command:  # mpiexec would take it for the start of another program
-            command = ["/bin/sh", "-c", "exec " + shlex.join(map(os.fspath, command))]
         return [*launcher, *command], variables, False
 
     def signal_step(self, mark: str, number: int) -> bool:

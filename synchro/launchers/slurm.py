@@ -1,24 +1,43 @@
-"""What PSI/J does not offer on Slurm: job steps, and finding a job by its name."""
+"""What a keeper needs of the Slurm allocation that it is in: its size, its end, and job steps."""
 
 import math
 import os
+import re
 import signal
 import subprocess
+import time
 
 from synchro.launchers import environment
-from synchro.launchers.job import Job
+from synchro.launchers.job import Job, LaunchError
 
 
-def ask(*command: str, timeout: float = 60) -> str:
+def _ask(*command: str) -> str:
     """Raises SubprocessError or OSError if Slurm does not answer."""
-    clean = environment.for_submission(os.environ)  # a user's SQUEUE_STATES and the like would hide jobs
+    # A user's SQUEUE_STATES and the like would hide jobs.
+    clean = environment.for_submission(os.environ) | {"SLURM_TIME_FORMAT": "%s"}
     return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=timeout, env=clean, check=True
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=10, env=clean, check=True
     ).stdout
+
+
+def cores_by_node() -> list[int]:
+    """Empty outside an allocation."""
+    counts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    return [int(cores) for cores, nodes in counts for _ in range(int(nodes or 1))]
+
+
+def seconds_left() -> float:
+    """Infinite if there is no limit, or no answer."""
+    try:
+        return int(_ask("squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%e")) - time.time()
+    except (KeyError, ValueError, OSError, subprocess.SubprocessError):
+        return math.inf
 
 
 def step(job: Job, name: str) -> list[str]:
     """The start of a command line that takes the job's share of the allocation, and no more."""
+    if sum(cores // job.cores for cores in cores_by_node()) < (job.ranks or 1):
+        raise LaunchError(f"it needs {job.cores} cores on one node, and the allocation's nodes have {cores_by_node()}")
     memory = f"--mem-per-cpu={math.ceil(job.memory / job.width / 2**20)}M" if job.memory else "--mem=0"
     shape = [f"--ntasks={job.ranks or 1}", f"--cpus-per-task={job.cores}", memory]
     nodes = min(job.ranks or 1, int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
@@ -29,11 +48,9 @@ def step(job: Job, name: str) -> list[str]:
 def signal_step(allocation: str, name: str, number: signal.Signals) -> bool:
     """Reaches the tasks on every node; srun itself would kill them on TERM. False if there is no such step."""
     try:
-        for line in ask(
-            "squeue", "--noheader", "--steps", f"--jobs={allocation}", "--format=%i %j", timeout=10
-        ).splitlines():
+        for line in _ask("squeue", "--noheader", "--steps", f"--jobs={allocation}", "--format=%i %j").splitlines():
             if line.split()[1:] == [name]:
-                ask("scancel", f"--signal={number.name}", line.split()[0], timeout=10)
+                _ask("scancel", f"--signal={number.name}", line.split()[0])
                 return True
     except (OSError, subprocess.SubprocessError):
         pass
