@@ -36,6 +36,10 @@ class Binding(Protocol):
     @property
     def run_folder(self) -> Path: ...
 
+    @property
+    def prefix(self) -> str:
+        """What the full names of the activities of this case start with, such as "relax/3/"."""
+
     def tokens(self, place: str) -> Sequence[Any]:
         """The values in a place of this case, oldest first."""
 

@@ -23,6 +23,7 @@ class Process(Work):
     category   a name, and the most activities of that name that may run at once
     here       it runs on the engine's host, whatever the launcher of the rest
     free       it takes no slot
+    slots      how many it takes, if not one for each core of each rank
     launcher   the name of a launcher, in place of the run's
     options    further fields of the launcher's Job
     """
@@ -42,6 +43,7 @@ class Process(Work):
     category: tuple[str, int] | None = None
     here: bool = False
     free: bool = False
+    slots: int | None = None
     launcher: str | None = None
     options: Mapping[str, Any] | None = None
 
@@ -60,13 +62,6 @@ class Call(Process):
     function: Callable[..., Any]
     arguments: Sequence[Any] = ()
     keywords: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(slots=True)
-class Abstract(Work):
-    """Work that the policy turns into a Command or a Call when it starts it."""
-
-    request: Any
 
 
 @dataclass(slots=True)
@@ -106,10 +101,13 @@ class Pause(Work):
 class Cases(Work):
     """Opens a case of a net for each item. The outcome's value is the list of their results.
 
-    labels  names of the cases, below the activity's; by default their numbers. "" adds nothing to the name
-    width   the most cases that are open at once
-    eager   the first failed case cancels the others, which otherwise go on
-    free    no work in the cases takes a slot
+    labels   names of the cases, below the activity's; by default their numbers. "" adds nothing to the name
+    width    the most cases that are open at once
+    eager    the first failed case cancels the others, which otherwise go on
+    free     no work in the cases takes a slot
+    resumes  if the transition's last firing failed with the same items, its cases go on from what failed.
+             The first firing after the resume of a failed run always does that
+    timeout  seconds to the event "timeout"
     """
 
     net: Net
@@ -118,6 +116,8 @@ class Cases(Work):
     width: int | None = None
     eager: bool = False
     free: bool = False
+    resumes: bool = False
+    timeout: float | None = None
 
 
 @dataclass(slots=True)
@@ -127,7 +127,7 @@ class Outcome:
     status  the exit status, or minus the number of the signal that killed it; None if there is neither.
             For Cases, that of the first failed case
     error   why it failed, for a person; None if it did not
-    event   the event that stopped it, such as "timeout"
+    event   the event that stopped it, such as "timeout"; or how a job ended that did not exit, such as "refused"
     folder  of the attempt, relative to the run's folder
     """
 

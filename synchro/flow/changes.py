@@ -1,0 +1,101 @@
+"""Tells whether a definition has changed, and puts a run's cases under a net: on a resume, or while it runs."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from synchro.core.errors import listed
+from synchro.flow.case import Case, Firing
+from synchro.flow.jobs import explain
+from synchro.flow.net import FlowError, Net, Transition
+from synchro.flow.stepper import Stepper, continues, work_of
+from synchro.flow.values import digest, fingerprint
+from synchro.flow.work import Cases, Process, Work
+
+
+def signatures(net: Net, folder: Path) -> dict[str, str]:
+    """By activity. They stay the same when the flow's folder is moved."""
+    texts: dict[str, str] = {}
+    for each in net.transitions.values():
+        action = each.action
+        work = fingerprint(action) if isinstance(action, Work) and not isinstance(action, Cases) else ""
+        inner = [signatures(inner, folder) for inner in each.nets]
+        marks = [len(net.places[place]) for place in each.takes[:100]]
+        shape = (each.takes, marks, each.routes, each.reads, each.unless, each.resets, each.cancels, each.events)
+        name = each.activity or each.name
+        texts[name] = f"{texts.get(name, '')}{shape}{each.signature}{work}{inner}"
+    here = f"{folder}/" if folder != folder.parent else "\0"
+    return {name: digest(text.replace(here, "").replace(here[:-1] + "'", "'")) for name, text in texts.items()}
+
+
+def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
+    """Empty if there are none."""
+    sorts = {
+        "changed": [name for name in new if name in old and old[name] != new[name]],
+        "added": [name for name in new if name not in old],
+        "removed": [name for name in old if name not in new],
+    }
+    return "; ".join(f"{sort} {listed(names, 'part').partition(' ')[2]}" for sort, names in sorts.items() if names)
+
+
+def take_up(stepper: Stepper, net: Net, changed: bool) -> None:
+    """Work that has started goes on as it is. Work that has not is made afresh. If this raises, nothing has changed."""
+    survey = list(_survey(stepper.state.cases[0], net, changed))
+    firings = [firing for _, _, found in survey for firing, _, _ in found]
+    for case, inner, found in survey:  # outer ones first, since they name the inner ones
+        for firing, _, work in found:
+            if not work and firing.acting:
+                stepper.retire(firing)
+            firing.work, firing.acting = work, bool(work)
+        stepper.bind(case, inner)
+        for firing, transition, _ in found:
+            if transition:
+                stepper.attach(firing, transition)
+            else:
+                stepper.state.commit("undo", case.number, firing.name)
+    for firing in firings:
+        if firing.attempt and firing not in stepper.attempts.running:
+            stepper.attempts.adopt(firing)
+            if firing.stop:
+                stepper.attempts.cancel(firing)
+        elif firing.group:
+            firing.group.next = 0
+            stepper.offer(firing)
+    for firing in firings:
+        if stepper.is_open(firing) and not firing.acting:
+            stepper.proceed(firing)
+
+
+_Found = tuple[Firing, Transition | None, Work | None]
+
+
+def _survey(case: Case, net: Net, changed: bool) -> Iterator[tuple[Case, Net, list[_Found]]]:
+    """Each open case with its net, and each firing with its transition and, if that has started, its work."""
+    found: list[_Found] = []
+    for firing in case.firings.values():
+        transition = net.transitions.get(firing.name)
+        if transition and list(transition.takes) != list(firing.takes):
+            transition = None
+        started = firing.attempt or firing.group
+        found.append((firing, transition, _started_work(firing, transition, changed) if started else None))
+    yield case, net, found
+    for firing, transition, work in found:
+        if firing.group and transition and isinstance(work, Cases):
+            for inner in firing.group.open.values():
+                inner.situate(case.prefix + (transition.activity or transition.name), work)
+                yield from _survey(inner, work.net, changed)
+
+
+def _started_work(firing: Firing, transition: Transition | None, changed: bool) -> Work:
+    name = firing.prefix + firing.name
+    try:
+        work = work_of(firing, transition) if transition else None
+    except Exception as error:
+        raise FlowError(f'"{name}" has started, and its work cannot be made again: {explain(error)}') from None
+    if group := firing.group:
+        if isinstance(work, Cases) and group.size <= len(work.items) and (not changed or continues(group, work)):
+            return work
+    elif isinstance(work, Process):
+        return work
+    raise FlowError(
+        f'"{name}" has started, and the change removes it, or alters its steps or its items; let it end first'
+    )

@@ -1,0 +1,112 @@
+"""Turns a Flow into a net: finds what each activity waits for, and what each join and region cancels."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from synchro.flow.activity import Activity
+from synchro.flow.net import FlowError, Net
+from synchro.flow.refs import RESULT, Item, Ref, Scope, leaves, leniently, scan
+from synchro.flow.stages import CANCELLED, Stages
+from synchro.flow.values import fingerprint
+
+if TYPE_CHECKING:
+    from synchro.flow.builder import Flow
+
+MAX_NESTING = 50
+
+
+def _direct(activity: Activity) -> Iterator[Ref]:
+    yield from leaves(activity.inputs)
+    for value in activity.options.values():
+        yield from leaves(value)
+
+
+def used_by(activity: Activity) -> Iterator[Ref]:
+    """Also by its handlers, and inside the flows that it opens."""
+    yield from _direct(activity)
+    for handler in activity.handlers:
+        for step in handler.steps:
+            if step.kind != "compensate":
+                yield from leaves(scan([step.value, dict(step.options or {})]))
+    for inner in (*activity.inner, *activity.compensations.values()):
+        yield from leaves(inner.returns)
+        for each in inner.activities.values():
+            yield from used_by(each)
+
+
+def check_sources(activity: Activity) -> None:
+    check_visible(_direct(activity), activity.flow)
+
+
+def check_visible(refs: Iterable[Ref], flow: "Flow") -> None:
+    for ref in refs:
+        if isinstance(ref, Activity | Item):
+            around: Flow | None = flow
+            while around and around is not ref.flow:
+                around = around.outer
+            if not around:
+                raise FlowError(f"{ref!r} belongs to another flow; a body hands on values by returning them")
+
+
+def _expand(flow: "Flow") -> None:
+    for activity in flow.activities.values():
+        if activity.expand:
+            activity.expand()
+        for inner in (*activity.inner, *activity.compensations.values()):
+            _expand(inner)
+
+
+def net_of(flow: "Flow", name: str) -> Net:
+    _expand(flow)
+    return _net(flow, name)
+
+
+def _net(flow: "Flow", name: str) -> Net:
+    net, activities = Net(name), list(flow.activities.values())
+    needs = {each: _needs(each) for each in activities}
+    regions = _regions(flow, needs)
+    cancellable = {member for region in regions.values() for member in region}
+    working: dict[Activity, list[str]] = {}
+    for activity in activities:
+        inner = (*activity.inner, *activity.compensations.values())
+        activity.nets = {each: _net(each, each.name or activity.name) for each in inner}
+        stages = Stages(net, activity, [each.name + RESULT for each in needs[activity]], activity in cancellable)
+        if inner:
+            stages.signature += fingerprint([each.returns for each in inner])
+        if activity in regions:
+            cancels = [name for member in regions[activity] for name in working[member]]
+            stages.add_canceller(cancels, [member.name + CANCELLED for member in regions[activity]])
+        else:
+            stages.add()
+        working[activity] = stages.working
+    if flow.outer:
+        net.result = lambda binding: leniently(flow.returns, Scope(binding, flow.depth))
+    return net
+
+
+def _needs(activity: Activity) -> list[Activity]:
+    found = dict.fromkeys(ref for ref in used_by(activity) if isinstance(ref, Activity) and ref.flow is activity.flow)
+    for each in found:
+        if each.number >= activity.number:
+            raise FlowError(
+                f'a handler or a rule of "{activity.name}" uses "{each.name}", which does not come before it'
+            )
+    return list(found)
+
+
+def _regions(flow: "Flow", needs: dict[Activity, list[Activity]]) -> dict[Activity, list[Activity]]:
+    regions = {each: list(each.region) for each in needs if each.region}
+    if not regions:
+        return regions
+    users: dict[Ref, set[Activity | None]] = {each: {None} for each in leaves(flow.returns)}
+    for activity, needed in needs.items():
+        for each in needed:
+            users.setdefault(each, set()).add(activity)
+    for join in [each for each in regions if each.kind == "first"]:
+        inside, pending = {join: None}, list(join.region) if join.options["cancel"] else []
+        for each in pending:
+            if each not in inside and all(user in inside for user in users[each]):
+                inside[each] = None
+                pending += needs[each]
+        regions[join] = list(inside)[1:]
+    return regions
