@@ -9,7 +9,7 @@ the simulation and free for the next one. Each side is measured in three rounds,
 libEnsemble runs with `kill_canceled_sims`, local communications, no files, and a persistent generator that orders the
 stop; the better of a generator on the manager and on a worker counts. It has two ways to stop a simulation:
 
-- Its executor kills the simulation's process, which loses its state. The best of three polling delays counts.
+- Its executor kills the simulation's process, which loses its state. The best polling delay counts.
 - A simulation that is a Python function asks `manager_kill_received()` after each step, and keeps its state.
 
 synchro's link is encrypted, and libEnsemble's is not.
@@ -29,8 +29,9 @@ import numpy as np
 
 STOPS, ROUNDS = 15, 3
 RUNS_FOR = 0.02
-STEPS = {"short": 1, "long": 400}
-"""Sweeps in a step."""
+USUAL_DELAY = 0.1
+SWEEPS = (1, 400)
+"""In a short step and a long one."""
 
 
 def step(grid, sweeps):
@@ -144,10 +145,11 @@ def measure(side, *arguments):
 
 
 def main():
-    short, long = STEPS.values()
+    short, long = SWEEPS
     cases = [(with_synchro, sweeps, aligned) for sweeps in (short, long) for aligned in (False, True)]
     cases += [(with_libensemble, short, delay, where) for delay in (0, 1e-4, 1e-3) for where in (False, True)]
     cases += [(with_libensemble, sweeps, None, where) for sweeps in (short, long) for where in (False, True)]
+    cases.append(usual := (with_libensemble, short, USUAL_DELAY, False))
     times = {case: [] for case in cases}
     for _ in range(ROUNDS):
         for case in cases:
@@ -166,6 +168,7 @@ def main():
         print(f"| {what} | {ours:.2f} ms | {theirs:.2f} ms, {how} | {theirs / ours:.1f}x | {target} |")
 
     print("| stopping a simulation | synchro | libEnsemble | faster | target |\n|---|---|---|---|---|")
+    row("at once", short, False, medians[usual], "killing it, at its default polling delay")
     row("at once", short, False, peer(short, True), "killing it", "20x")
     for sweeps in (short, long):
         length = min(timeit.repeat(partial(step, np.ones((100, 100)), sweeps), number=1)) * 1000

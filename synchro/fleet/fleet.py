@@ -63,7 +63,7 @@ class Fleet:
             check_launcher(resource.launcher)
         self._life = Lifecycle(self.hub, self._room, self._launchers, obey_within)
         self._stack: ExitStack | None = None
-        self._serving = self._closing = False
+        self._serving = self._signalled = self._closing = False
         self._orders = 0
         self._error: BaseException | None = None
         self.hub.on_status(self._noticed)
@@ -159,7 +159,7 @@ class Fleet:
                 self.run(until, timeout, check)
             return self.status
         life, end = self._life, monotonic() + (math.inf if timeout is None else timeout)
-        self._serving = True
+        self._serving, self._signalled = True, False
         try:
             life.admit()
             while (life.attempts or life.waiting) and not (self._error or (until and until())):
@@ -218,8 +218,11 @@ class Fleet:
 
     def _interrupted(self, number: int, _: object) -> None:
         """An exception could leave the hub unfit to see the programs out, so the first signal only ends its loop."""
+        again, self._signalled = self._signalled or self._closing, True
+        if again and number != signal.SIGINT:  # `timeout` and closing terminals send theirs twice
+            return
         error = KeyboardInterrupt() if number == signal.SIGINT else SystemExit(128 + number)
-        if self._error or self._closing or not self._serving:
+        if again or not self._serving:
             raise error
         self._error = error
 

@@ -98,6 +98,7 @@ class Race:
         if entry.status == "waiting":
             entry.status = "stopped"
             self._waiting.remove(entry)
+            _call(self._at_end, entry)
         elif entry.status == "running":
             self._hub.signal(runner.STOP, entry.number, to=entry.member)
             entry.status = "stopping"

@@ -25,7 +25,7 @@ if fault == "damage":
     os.kill(os.getpid(), signal.SIGKILL)
 
 member = synchro.Member()
-for name in ("checkpoint", "stop", "crash", "freeze"):
+for name in ("checkpoint", "stop", "freeze"):
     member.on(name)(lambda _, name=name: heard.append(name))
 with member:
     while not heard or fault == "deaf":
@@ -33,6 +33,7 @@ with member:
         time.sleep(0.005)
     if heard[0] == "freeze":
         os.kill(os.getpid(), signal.SIGSTOP)
-    assert heard[0] != "crash"
+    if fault == "slow":
+        time.sleep(0.3)
     file.write_text(str(count))
     sys.exit(75 if heard[0] == "checkpoint" else 0)

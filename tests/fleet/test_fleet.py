@@ -11,8 +11,9 @@ from jobs import DEADLINE
 import synchro
 from synchro import recording
 from synchro.fleet import FleetError, Place, reinforcement
+from synchro.fleet.spare import Spare
 from synchro.flow.planning import Resource
-from synchro.launchers import LaunchError
+from synchro.launchers import LaunchError, staging
 
 COUNTING = Path(__file__).with_name("counting.py")
 A, B = Place("a", 1), Place("b", 1)
@@ -75,6 +76,18 @@ def test_a_program_that_fails_on_its_new_resource_goes_back_with_its_checkpoint(
     assert began_at(3) >= 1000
     assert fault != "damage" or Path("p.count.after-failure").read_text() == "torn"
     assert said in capfd.readouterr().err
+
+
+def test_a_folder_is_put_back_without_what_the_failed_attempt_added():
+    Path("saved").mkdir()
+    Path("saved/rank-0").write_text("good")
+    spare = Spare(Path("saved"))
+    for _ in range(2):
+        staging.copy(*map(str, spare.staging()[0]))
+        Path("saved/rank-0").write_text("torn")
+        Path("saved/rank-1").touch()
+        assert spare.restore()
+        assert {each.name: each.read_text() for each in Path("saved").iterdir()} == {"rank-0": "good"}
 
 
 def test_a_checkpoint_that_is_not_where_it_was_said_to_be_ends_the_move(capfd):
@@ -174,7 +187,7 @@ SCRIPT = """
 import sys, synchro
 with synchro.Fleet({"count": 0}, resources={"a": 3}) as fleet:
     for name, fault in [("p", ""), ("q", sys.argv[2])]:
-        fleet.start(name, sys.argv[1], mpi=False, checkpoint=f"{name}.count", env={"FAULT": fault}, grace=0.1)
+        fleet.start(name, sys.argv[1], mpi=False, checkpoint=f"{name}.count", env={"FAULT": fault}, grace=2)
     fleet.start("late", sys.argv[1], workers=2)
     fleet.run(lambda: fleet.status["p"] == fleet.status["q"] == "running")
     print("running", flush=True)
@@ -184,7 +197,7 @@ with synchro.Fleet({"count": 0}, resources={"a": 3}) as fleet:
 
 @pytest.mark.parametrize(
     ("number", "fault", "status"),
-    [(signal.SIGINT, "deaf", -2), (signal.SIGTERM, "", 143), (signal.SIGKILL, "deaf", -9)],
+    [(signal.SIGINT, "deaf", -2), (signal.SIGTERM, "slow", 143), (signal.SIGKILL, "deaf", -9)],
 )
 def test_no_process_outlives_the_fleet(mpi, number, fault, status):
     job = mpi.command(sys.executable, "-c", SCRIPT, COUNTING, fault)
@@ -193,8 +206,20 @@ def test_no_process_outlives_the_fleet(mpi, number, fault, status):
     if number == signal.SIGINT:
         job.until(lambda: "Ctrl-C kills at once" in job.stderr and Path("p.count").exists())
         job.process.send_signal(number)
+    if number == signal.SIGTERM:
+        job.until(lambda: "stopping" in job.stderr)
+        job.process.send_signal(number)
+    if number == signal.SIGKILL:
+        job.process.wait(DEADLINE)
+        survivor = int(Path("fleet/q/1/stdout").read_text().split()[1])
+        with make() as fleet:
+            program = start(fleet, "q")
+            fleet.run(lambda: program.history, DEADLINE)
+            assert not psutil.pid_exists(survivor)
+            reach(fleet, program)
     job.finish(status)
     assert Path("p.count").exists() == (number != signal.SIGKILL)
+    assert Path("q.count").exists() == (number != signal.SIGINT)
     assert not Path("fleet/late").exists()
 
 

@@ -91,7 +91,7 @@ def test_a_stopped_process_keeps_its_state_and_a_survivor_is_retuned(mpi, worker
         def main(comm):
             def simulate(lane):
                 seen.append([lane.number, 0])
-                lane.report(1, lane.parameters)
+                lane.report(1, 0 if comm.rank else lane.parameters)  # a late rank may find them retuned
                 while lane.parameters != "enough":
                     if aligned:
                         seen[-1][1] += comm.allreduce(1)
@@ -110,7 +110,7 @@ def test_a_stopped_process_keeps_its_state_and_a_survivor_is_retuned(mpi, worker
     with serving(mpi.folder, {}, prepare=prepare) as hub:
         job = mpi.run(program, workers, hub.env)
     assert [number for number, _ in job.values[0]] == [0, 1, 2, 3]
-    assert not workers or job.values[1] == job.values[0]
+    assert not aligned or job.values[1] == job.values[0]
     assert [entry.status for entry in hub.race.entries] == ["finished", "stopped", "stopped", "finished"]
     assert [entry.result for entry in hub.race.entries] == [1, None, None, 4]
     assert not job.stderr
