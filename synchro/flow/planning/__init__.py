@@ -11,12 +11,18 @@ if TYPE_CHECKING:
     from synchro.flow.planning.needs import Needs
     from synchro.flow.planning.placing import place
     from synchro.flow.planning.problem import Objective, Option, Plan, Problem, Task
-    from synchro.flow.planning.resources import PlanningError, Resource
+    from synchro.flow.planning.resources import Resource
+    from synchro.flow.planning.values import PlanningError
 
 __all__ = ["Catalogue", "Needs", "Objective", "Option", "Plan", "PlanningError", "Problem", "Resource", "Task", "place"]
 
-_HOMES = {"Catalogue": "catalogue", "Needs": "needs", "place": "placing"}
-_HOMES |= dict.fromkeys(["PlanningError", "Resource"], "resources")
+_HOMES = {
+    "Catalogue": "catalogue",
+    "Needs": "needs",
+    "PlanningError": "values",
+    "Resource": "resources",
+    "place": "placing",
+}
 
 
 def __getattr__(name: str) -> Any:

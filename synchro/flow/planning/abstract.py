@@ -1,6 +1,6 @@
 """An abstract activity: the implementations that it may become, and how each is called."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,8 +34,23 @@ class Invocation:
         return kept if len(kept) > 1 else kept[0] if kept else None
 
 
+class Abstraction:
+    """The function of an abstract activity, until a plan puts one of these in its place."""
+
+    def __init__(self, name: str, invocations: Sequence[Invocation]) -> None:
+        self.__name__ = name
+        self._invocations = invocations
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._invocations[0](*arguments)
+
+    def __fingerprint__(self) -> Sequence[Invocation]:
+        return self._invocations
+
+
 class Candidate(NamedTuple):
     cores: int
+    ranks: int | None
     needs: Needs
     invocation: Invocation
     settings: frozenset[str]

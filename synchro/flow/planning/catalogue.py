@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from synchro.core.errors import suggest
-from synchro.flow.planning.abstract import Candidate, Invocation
+from synchro.flow.planning.abstract import Abstraction, Candidate, Invocation
 from synchro.flow.planning.composing import compose
 from synchro.flow.planning.needs import Needs
 from synchro.flow.planning.operation import Goal, Operation, label
@@ -28,19 +28,20 @@ class Catalogue:
         requires: Iterable[str] = (),
         effects: Iterable[str] = (),
         cores: int = 1,
+        ranks: int | None = None,
         **needs: Any,
     ) -> Any:
         """Decorates a function whose annotations say what it takes and gives. It becomes the first implementation.
 
         `requires` and `effects` are names of conditions: an operation comes after one that has the effect that it
-        requires. `cores` and the needs are those of this implementation, except for `affinity` and `together`.
+        requires. `cores`, `ranks` and the needs are those of this implementation, except for `affinity` and `together`.
         """
 
         def add(function: Callable[..., Any]) -> Operation:
             own = Needs(**needs)
             shared = Needs(affinity=own.affinity, together=own.together)
             operation = Operation.described_by(function, requires, effects, shared)
-            operation.add(function, cores, own)
+            operation.add(function, cores, ranks, own)
             if self.operations.setdefault(operation.name, operation) is not operation:
                 raise PlanningError(f'the catalogue has two operations called "{operation.name}"')
             for goal in dict.fromkeys(
@@ -84,7 +85,7 @@ class Catalogue:
             }
             after = [supply.take(effect) for each in rivals for effect in each.requires]
             kinds = [goal for goal in duties[operation] if isinstance(goal, type)]
-            activity = _add(flow, arguments, kinds, name=operation.name, after=[a for a in after if a is not None])
+            activity = _add(flow, arguments, kinds, after=[a for a in after if a is not None])
             for goal in duties[operation]:
                 supply.made[goal] = activity[kinds.index(goal)] if len(kinds) > 1 and goal in kinds else activity
         found = [supply.take(goal) for goal in goals]
@@ -95,7 +96,9 @@ class Catalogue:
         _check_keys(operation, arguments, operation.inputs | operation.settings, "parameter")
         if missing := operation.inputs.keys() - arguments.keys():
             raise PlanningError(f'the operation "{operation.name}" lacks its input "{min(missing)}"')
-        return _add(flow, {operation: arguments}, None, **{"name": operation.name} | options)
+        if theirs := options.keys() & {"cores", "ranks", "slots", "inline", "keywords", "here", "launcher"}:
+            raise PlanningError(f'an abstract activity has no option "{min(theirs)}": the plan chooses how it runs')
+        return _add(flow, {operation: arguments}, None, **options)
 
 
 class _Supply:
@@ -149,7 +152,6 @@ def _add(
         for each in operation.implementations:
             name = f"{operation.name}.{each.name}" if each.name in candidates else each.name
             invocation = Invocation(each.function, sources, defaults, *shape)
-            candidates[name] = Candidate(each.cores, each.needs, invocation, frozenset(operation.settings))
-    first = next(iter(candidates.values()))
-    hints = {**options.pop("hints", {}), "operation": candidates}
-    return flow.call(first.invocation, *values, cores=first.cores, hints=hints, **options)
+            candidates[name] = Candidate(each.cores, each.ranks, each.needs, invocation, frozenset(operation.settings))
+    function = Abstraction(next(iter(arguments)).name, [each.invocation for each in candidates.values()])
+    return flow.call(function, *values, hints={**options.pop("hints", {}), "operation": candidates}, **options)

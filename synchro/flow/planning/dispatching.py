@@ -4,7 +4,7 @@ import heapq
 import math
 import time
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -63,7 +63,7 @@ class Dispatcher:
     wait for each other.
     """
 
-    def __init__(self, matcher: Matcher, scheduler: Scheduler, below: Callable[[Iterable[str]], list[Step]]) -> None:
+    def __init__(self, matcher: Matcher, scheduler: Scheduler, below: Callable[[Sequence[str]], list[Step]]) -> None:
         self.waiting: dict[str, Step] = {}
         self.running: dict[str, Slot] = {}
         self.gangs: dict[str, set[str]] = defaultdict(set)
@@ -112,15 +112,15 @@ class Dispatcher:
         self.waiting[step.name] = step
         self._arrived.append(step)
         if not as_planned:
-            self._forget(step.name)
+            self.forget(step.name)
 
     def withdrawn(self, name: str) -> None:
-        self._forget(name)
+        self.forget(name)
         self._departed = True
         self.waiting.pop(name, None)
 
     def started(self, name: str, slot: Slot) -> None:
-        self._forget(name)
+        self.forget(name)
         self.running[name] = slot
         self._cores[slot.resource.name] += slot.option.cores
         self._memory[slot.resource.name] += slot.option.memory
@@ -128,7 +128,7 @@ class Dispatcher:
 
     def ended(self, step: Step, finished: bool, now: float) -> None:
         slot = self.running.pop(step.name)
-        self._forget(step.name)
+        self.forget(step.name)
         self._cores[slot.resource.name] -= slot.option.cores
         self._memory[slot.resource.name] -= slot.option.memory
         self._weigh(slot, -1)
@@ -178,7 +178,8 @@ class Dispatcher:
             if slot := self.running.get(step.name):
                 option = NOWHERE
                 if slot.resource.name in places:
-                    option = self._matcher.option(step.way(slot.option.implementation), places[slot.resource.name])
+                    way, index = step.way(slot.option.implementation), places[slot.resource.name]
+                    option = self._matcher.option(way, self._matcher.resources[index], index)
                 # Of one that is overdue, we know only that it is long.
                 spent = max(0, now - slot.start)
                 left = option.seconds - spent if spent < option.seconds else max(spent / 2, slot.tolerance)
@@ -216,7 +217,7 @@ class Dispatcher:
             backlog = [self._load[resource.name] for resource in self._matcher.resources]
             problem, impossible = self._matcher.problem(new, now, {}, self.waiting, backlog)
             for step in new:
-                self._forget(step.name)
+                self.forget(step.name)
             self._slots |= self._slots_of(heft(problem), now)
             for name, reason in impossible.items():
                 decisions.refusals.append((self.waiting.pop(name), reason))
@@ -294,7 +295,8 @@ class Dispatcher:
         members = sorted(self.gangs[step.together]) if step.together else []
         return [self.waiting[name] for name in members if name in self.waiting]
 
-    def _forget(self, name: str) -> None:
+    def forget(self, name: str) -> None:
+        """Gives up the slot that the plan has for it."""
         if slot := self._slots.pop(name, None):
             self._expected[slot.resource.name].pop(name, None)
 

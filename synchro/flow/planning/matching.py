@@ -68,7 +68,7 @@ class Matcher:
         """All that the rules allow."""
         if (options := self._matched.get(step.ways)) is None:
             options = self._matched[step.ways] = [
-                self.option(way, index)
+                self.option(way, resource, index)
                 for way in step.ways
                 for index, resource in enumerate(self.resources)
                 if not self._unmet(way, resource)
@@ -77,8 +77,7 @@ class Matcher:
             return [each for each in options if not self._barred(step, each.implementation, each.resource)]
         return options
 
-    def option(self, way: Way, index: int) -> Option:
-        resource = self.resources[index]
+    def option(self, way: Way, resource: Resource, index: int = 0) -> Option:
         seconds = self.predictor.seconds(way, resource)
         cost = seconds / 3600 * way.cores * resource.cost
         cores, memory = min(way.cores, resource.cores or 1), min(way.needs.memory, resource.memory)
@@ -109,7 +108,7 @@ class Matcher:
             else:
                 tasks.append(Task(step.name, [NOWHERE._replace(seconds=step.seconds)], parents))
                 if step.ways:
-                    impossible[step.name] = self._explained(step)
+                    impossible[step.name] = self.explained(step)
         while True:
             try:
                 return Problem(tasks, self.resources, self.objective, opens), impossible
@@ -159,7 +158,7 @@ class Matcher:
                 return f'the settings ask for "{pinned}"'
         return step.barred.get((name, implementation)) or step.barred.get((None, implementation))
 
-    def _explained(self, step: Step) -> str:
+    def explained(self, step: Step) -> str:
         known = [resource.name for resource in self.resources]
         reasons = []
         for way in step.ways:

@@ -18,6 +18,7 @@ class Implementation:
     name: str
     function: Callable[..., Any]
     cores: int
+    ranks: int | None
     needs: Needs
 
 
@@ -87,29 +88,32 @@ class Operation:
             raise PlanningError(f'{kind.__name__} is needed, and several outputs of "{self.name}" would do')
         return fitting[0]
 
-    def implementation(self, *, cores: int = 1, **needs: Any) -> Callable[[Function], Function]:
+    def implementation(
+        self, *, cores: int = 1, ranks: int | None = None, **needs: Any
+    ) -> Callable[[Function], Function]:
         """Decorates another function that does the same, with the same parameters."""
         own = Needs(**needs)
         if own.affinity or own.together:
             raise PlanningError(f'affinity and together belong to the operation "{self.name}", not an implementation')
 
         def add(function: Function) -> Function:
-            self.add(function, cores, own)
+            self.add(function, cores, ranks, own)
             return function
 
         return add
 
-    def add(self, function: Callable[..., Any], cores: int, needs: Needs) -> None:
+    def add(self, function: Callable[..., Any], cores: int, ranks: int | None, needs: Needs) -> None:
         name = function.__name__
-        if type(cores) is not int or cores < 1:
-            raise PlanningError(f'"{name}" has cores={cores!r}; give a whole number, 1 or more')
+        for key, count in (("cores", cores), ("ranks", 1 if ranks is None else ranks)):
+            if type(count) is not int or count < 1:
+                raise PlanningError(f'"{name}" has {key}={count!r}; give a whole number, 1 or more')
         if any(each.name == name for each in self.implementations):
             raise PlanningError(f'the operation "{self.name}" has two implementations called "{name}"')
         try:
             inspect.signature(function).bind(**self.inputs, **self.settings)
         except TypeError as error:
             raise PlanningError(f'"{name}" must take the parameters of the operation "{self.name}": {error}') from None
-        self.implementations.append(Implementation(name, function, cores, self.needs | needs))
+        self.implementations.append(Implementation(name, function, cores, ranks, self.needs | needs))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """The first implementation, called here and now."""

@@ -1,10 +1,12 @@
 """The activities of a flow as a plan sees them: those known beforehand, and those that turn up in the run."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from os.path import basename
 from typing import TYPE_CHECKING, Any
 
+from synchro.core.errors import suggest
 from synchro.flow.graph import Node, activities
 from synchro.flow.net import Net
 from synchro.flow.planning.history import kind_of
@@ -15,8 +17,24 @@ from synchro.flow.planning.values import PlanningError
 if TYPE_CHECKING:
     from synchro.flow.formats.tasks import TaskGraph
 
+MAX_STEPS = 250_000
 
-def steps_of_graph(graph: "TaskGraph") -> list[Step]:
+
+def steps_of_file(path: str, arguments: Sequence[str] = ()) -> tuple[list[Step], list[str]]:
+    """With the activities that are open-ended."""
+    from synchro.flow import formats, loading
+
+    if formats.kind_of(path) in ("wfformat", "dagman"):
+        return _steps_of_graph(formats.task_graph(path)), []
+    outline = Outline(loading.load(path, arguments).net)
+    if outline.abridged:
+        raise PlanningError(
+            f"{path} has over {MAX_STEPS:,} activities; it can be run with a plan, but none can be shown"
+        )
+    return list(outline.steps.values()), list(outline.open_ended)
+
+
+def _steps_of_graph(graph: "TaskGraph") -> list[Step]:
     """Of a trace or a DAG. A trace's durations are facts, so they are filed under nothing that the history has."""
     steps = []
     for name, task in graph.tasks.items():
@@ -30,13 +48,18 @@ def steps_of_graph(graph: "TaskGraph") -> list[Step]:
 class Outline:
     """A sub-flow or a sweep "it" is two steps that take no place: "it" before its members, and "it/" after them."""
 
-    def __init__(self, net: Net) -> None:
+    def __init__(self, net: Net, most: int = MAX_STEPS) -> None:
+        """A sweep that would bring the steps above `most` counts as one case, like one of unknown size."""
         self.flow = net.name
+        self.open_ended: dict[str, None] = {}
+        """The loops, choices and sweeps that count as one case."""
+        self.abridged = False
+        self._most = most
         self.steps: dict[str, Step] = {}
-        self.nodes = activities(net)
+        self._nodes = activities(net)
         self._members: dict[str | None, list[Node]] = defaultdict(list)
         self._gangs: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for node in self.nodes.values():
+        for node in self._nodes.values():
             self._members[node.parent].append(node)
             if label := self.step(node.name, node.name, node.kind, node.cores, node.hints).together:
                 self._gangs[_scope(node.name), label.removeprefix(_scope(node.name))].append(
@@ -54,7 +77,8 @@ class Outline:
         ways: tuple[Way, ...] = (Way(kind, family, cores, needs),)
         if candidates := hints.get("operation"):
             ways = tuple(
-                Way(f"{kind}:{key}", key, one.cores, one.needs | needs, key) for key, one in candidates.items()
+                Way(f"{kind}:{key}", key, one.cores * (one.ranks or 1), one.needs | needs, key)
+                for key, one in candidates.items()
             )
         affinity, together = (
             label and _scope(name) + label for label in (ways[0].needs.affinity, ways[0].needs.together)
@@ -66,6 +90,22 @@ class Outline:
         scope = _scope(step.name)
         label = (step.together or "").removeprefix(scope)
         return {scope + member for member in self._gangs.get((_scope(step.origin), label), ())}
+
+    def affinity_of(self, name: str, origin: str) -> str | None:
+        node = self._nodes.get(origin)
+        return node and self.step(name, origin, node.kind, node.cores, node.hints).affinity
+
+    def choices(self, name: str) -> dict[str, Collection[str]]:
+        """What the settings of an activity, or of one of its cases, may name."""
+        numberless = "/".join(part for part in name.split("/") if not part.isdecimal())
+        origin = self.steps[name].origin if name in self.steps else name if name in self._nodes else numberless
+        if origin not in self._nodes:
+            raise ValueError(f'the flow has no activity "{name}"{suggest(name, self._nodes)}')
+        candidates = self._nodes[origin].hints.get("operation", {})
+        return {
+            "implementation": candidates,
+            "settings": {key for each in candidates.values() for key in each.settings},
+        }
 
     def below(self, live: Iterable[Step], finished: set[str]) -> list[Step]:
         """These steps, and all that wait for them."""
@@ -96,18 +136,35 @@ class Outline:
         for node in self._members[parent]:
             name = prefix + (node.name.removeprefix(f"{parent}/") if parent else node.name)
             if node.name in self._members:
-                step = self.steps[name] = Step(name)
-                labels = node.hints.get("labels")
-                prefixes = [f"{name}/"] if labels is None else [f"{name}/{label}/" for label in labels]
-                inner = [end for each in prefixes for end in self._expand(node.name, each, {name: 0})]
-                self.steps[f"{name}/"] = Step(f"{name}/", parents=dict.fromkeys([name, *inner], 0))
-                ends[node.name] = f"{name}/"
+                step = self.steps[name] = Step(name, origin=node.name)
+                ends[node.name] = self._expand_cases(node, name)
             else:
                 step = self.steps[name] = self.step(name, node.name, node.kind, node.cores, node.hints)
+                if not node.kind:
+                    step.ways, step.seconds = (), node.hints.get("seconds", 0)
                 ends[node.name] = name
             sizes = node.hints.get("bytes", {})
             step.parents = {ends[each]: sizes.get(each) or self._output(ends[each]) for each in node.after} or first
         return list(ends.values())
+
+    def _expand_cases(self, node: Node, name: str) -> str:
+        labels, width = node.hints.get("labels"), node.hints.get("width")
+        if (
+            labels is not None
+            and len(labels) > 1
+            and len(self.steps) + len(labels) * len(self._members[node.name]) > self._most
+        ):
+            self.abridged, labels = True, None
+        if labels is None:
+            self.open_ended[node.name] = None
+        cases: list[list[str]] = []
+        for label in [""] if labels is None else labels:
+            first = cases[-width] if width and len(cases) >= width else ()
+            cases.append(
+                self._expand(node.name, f"{name}/{label}".removesuffix("/") + "/", dict.fromkeys([name, *first], 0))
+            )
+        self.steps[f"{name}/"] = Step(f"{name}/", parents=dict.fromkeys(chain([name], *cases), 0))
+        return f"{name}/"
 
     def _output(self, name: str) -> float:
         return max((way.needs.output for way in self.steps[name].ways), default=0)

@@ -2,7 +2,7 @@
 
 import os
 import runpy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,9 @@ class Planner:
         self,
         slots: int,
         launcher: str,
-        resources: int | str | os.PathLike[str] | None,
-        scheduler: str | Scheduler | None,
-        objective: str | float | None,
+        resources: int | str | os.PathLike[str] | None = None,
+        scheduler: str | Scheduler | None = None,
+        objective: str | float | None = None,
     ) -> None:
         """Without `resources` there is one, with the launcher's name and a core for each slot."""
         self.file: Path | None = None
@@ -48,7 +48,7 @@ class Planner:
             raise PlanningError("\n".join(reasons[:5] + more))
         return problem
 
-    def described(self, plan: Plan, steps: Sequence[Step]) -> dict[str, Any]:
+    def described(self, plan: Plan, steps: Sequence[Step], open_ended: Iterable[str]) -> dict[str, Any]:
         """As `synchro flow plan --json` prints it. Times are seconds from the start of the run."""
         rows = []
         for step, option, start, end in zip(steps, plan.options, plan.starts, plan.ends, strict=True):
@@ -62,6 +62,7 @@ class Planner:
             "makespan": plan.makespan,
             "cost": plan.cost,
             "critical_path": [steps[each].name for each in plan.critical_path() if plan.options[each].cores],
+            "open_ended": list(open_ended),
             "schedule": sorted(rows, key=lambda row: (row["start"], row["end"])),
         }
 

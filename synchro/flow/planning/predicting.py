@@ -14,6 +14,8 @@ RECENT = 72 * 3600
 _TINY = 1e-3
 _TRUST = 0.2
 """What a declared speed or duration weighs, beside a measurement."""
+_HOPE = 0.99
+"""Of two resources that seem equal, the untried one is taken. Otherwise a slow one could keep its work for ever."""
 
 
 @dataclass(slots=True)
@@ -100,7 +102,7 @@ class Predictor:
         seen = self._seen.get(way.kind, {}).get(resource.filed_as)
         if seen and seen.weight:
             return seen.seconds
-        size = self._sizes.get(way.kind, way.needs.seconds)
+        size = self._sizes[way.kind] * _HOPE if way.kind in self._sizes else way.needs.seconds
         if size is None:
             size = self._guesses.get(way.family, self._guesses.get(None)) or 1
         return size / self._speeds.get(resource.filed_as, resource.speed)

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from synchro import launchers
 from synchro.flow.planning.values import PlanningError, TomlFile, checked, names, rate, size, text
 
 MAX_RESOURCES = 10_000
@@ -34,6 +35,13 @@ class Resource:
     @property
     def local(self) -> bool:
         return self.launcher == "local"
+
+    @property
+    def sized_launcher(self) -> str:
+        """A pilot takes its size from the resource, unless it states one."""
+        if self.launcher.partition(":")[0] != "pilot" or not self.described or "cores" in self.launcher.lower():
+            return self.launcher
+        return f"{self.launcher}{',' if ':' in self.launcher else ':'}cores={self.cores or 1}"
 
     @property
     def filed_as(self) -> str:
@@ -70,6 +78,10 @@ def _environment(value: object) -> dict[str, str]:
 
 def _launcher(value: object) -> str:
     name, colon, options = text(value).partition(":")
+    try:
+        launchers.check(str(value))
+    except launchers.LaunchError as error:
+        raise ValueError(f"another, since {error}") from None
     return str(name.strip().lower() + colon + options)
 
 

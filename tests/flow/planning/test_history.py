@@ -130,7 +130,7 @@ def test_what_one_activity_shows_of_a_resource_counts_for_the_others():
 def test_a_long_activity_does_not_make_its_resource_seem_slow():
     ways = [way("short"), way("long")]
     predictor = taught(ways, ("short", "a", 1), ("long", "b", 1000))
-    assert predicted(predictor, ways[0]) == pytest.approx([1, 1, 0.5])
+    assert predicted(predictor, ways[0]) == pytest.approx([1, 0.99, 0.495])
 
 
 def test_guesses_come_from_the_same_program_and_then_from_any():
