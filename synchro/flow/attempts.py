@@ -17,7 +17,7 @@ from synchro.flow.graph import kind_of
 from synchro.flow.policy import Policy, Recall, Refuse, Start, Task
 from synchro.flow.state import State
 from synchro.flow.work import Outcome, Process
-from synchro.launchers import Ended, Job, Launcher, Local, Taken, record
+from synchro.launchers import Ended, Job, Launcher, Taken, record
 from synchro.runtime.failure import CHECKPOINTED
 
 if TYPE_CHECKING:
@@ -30,9 +30,7 @@ MAX_LOSSES = 5
 
 
 def open_launcher(name: str, run_folder: Path, slots: int) -> Launcher:
-    if name == LOCAL:
-        return Local(survive=True)
-    return launchers.by_name(name, run_folder / "launchers" / jobs.stem(name).partition("/")[2], slots)
+    return launchers.create(name, folder=run_folder / "launchers", survive=True, cores=slots)
 
 
 @dataclass(slots=True, eq=False)
@@ -148,6 +146,10 @@ class Attempts:
             self.launchers[name] = made
             self._listen(made)
         return self.launchers[name]
+
+    def close(self) -> None:
+        for launcher in self.launchers.values():
+            launcher.close()
 
     def _describe(self, run: _Run) -> Job:
         name = run.firing.activity

@@ -130,7 +130,7 @@ class Engine:
 
     def _sleep(self, seconds: float) -> None:
         if self.steering:
-            self.steering.turn(max(0, seconds))
+            self.steering.hub.turn(max(0, seconds))
         else:
             for descriptor, _ in self._poll.poll(max(0, seconds) * 1000):
                 self._listeners[descriptor]()

@@ -61,7 +61,9 @@ def _before(group: list[Transition], givers: Mapping[str, list[Transition]]) -> 
     found: dict[str, None] = {}
     pending, seen = list(group), set(group)
     for transition in pending:
-        for place in (*transition.takes, *transition.reads):
+        for place in dict.fromkeys((*transition.takes, *transition.reads)):
+            if transition.routes and all(place in places for places in transition.routes.values()):
+                continue  # it only borrows the token, as from a semaphore
             for giver in givers.get(place, ()):
                 if giver not in seen:
                     seen.add(giver)

@@ -85,7 +85,7 @@ class Journal:
 
     def read(self) -> tuple[list[bytes], list[bytes]]:
         """The headers and the batches of records."""
-        headers, batches = [], []
+        headers, batches = list[bytes](), list[bytes]()
         for encoded, raw, end in frames(self.folder):
             (batches if raw else headers).append(encoded)
             self.size = end

@@ -78,6 +78,8 @@ class Policy:
         self.slots = slots
         self.lookahead = max(64, 2 * slots)
         """A sweep opens further cases while fewer of its tasks than this are waiting."""
+        self.far = launcher != "local"
+        """Whether jobs may run on other hosts."""
         self.ledger: Ledger | None = None
         self._launcher = launcher
         self._used = 0

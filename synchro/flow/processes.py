@@ -91,7 +91,7 @@ def call(now: Now) -> Work:
 def step(part: str, now: Now) -> Work:
     """A pre or post step runs on the engine's host, in the activity's working folder."""
     what = now.option(part)
-    fields = _fields(now, _OF_STEP) | {"here": True, "category": ("pre and post steps", _STEPS_AT_ONCE)}
+    fields: dict[str, Any] = _fields(now, _OF_STEP) | {"here": True, "category": ("pre and post steps", _STEPS_AT_ONCE)}
     return Call(what, **fields) if callable(what) else Command(list(words(what)), **fields)
 
 

@@ -46,6 +46,10 @@ def _operation(function: Callable[..., Any], reflected: bool = False) -> Any:
     return method
 
 
+def _operations(*functions: Any) -> list[Any]:
+    return [_operation(each) for each in functions]
+
+
 def _both(first: Any, second: Any) -> bool:
     return bool(first and second)
 
@@ -69,15 +73,13 @@ class Ref:
         return Derived(function, [self, *map(scan, more)])
 
     __getitem__ = _operation(operator.getitem)
-    __lt__, __le__, __gt__, __ge__ = map(_operation, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__ = map(_operation, (operator.eq, operator.ne))
-    __and__, __or__, __invert__ = map(_operation, (_both, _either, operator.not_))
-    __add__, __sub__, __mul__, __truediv__ = map(
-        _operation, (operator.add, operator.sub, operator.mul, operator.truediv)
-    )
+    __lt__, __le__, __gt__, __ge__ = _operations(operator.lt, operator.le, operator.gt, operator.ge)
+    __eq__, __ne__ = _operations(operator.eq, operator.ne)
+    __and__, __or__, __invert__ = _operations(_both, _either, operator.not_)
+    __add__, __sub__, __mul__, __truediv__ = _operations(operator.add, operator.sub, operator.mul, operator.truediv)
     __radd__, __rsub__ = _operation(operator.add, True), _operation(operator.sub, True)
     __rmul__, __rtruediv__ = _operation(operator.mul, True), _operation(operator.truediv, True)
-    __neg__, __abs__, __mod__, __pow__ = map(_operation, (operator.neg, abs, operator.mod, operator.pow))
+    __neg__, __abs__, __mod__, __pow__ = _operations(operator.neg, abs, operator.mod, operator.pow)
     __hash__ = object.__hash__
 
     def __format__(self, specification: str) -> str:

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from synchro import launchers
 from synchro.core.errors import SynchroError, suggest
 from synchro.flow import changes, requests
 from synchro.flow.attempts import LOCAL, open_launcher
@@ -172,16 +174,16 @@ def cancel(folder: StrPath) -> str:
     while engine_of(path):
         time.sleep(0.05)
     with contextlib.closing(Journal(path)) as journal, contextlib.ExitStack() as stack:
-        seen, launchers = Run(path), dict[str, Launcher]()
+        seen, opened = Run(path), dict[str, Launcher]()
         left = [each for activity in seen.activities.values() for each in activity.attempts if each.end is None]
         if seen.ended is not None and not left:
             return seen.state
         for attempt in left:
-            if (name := attempt.launcher) not in launchers:
-                launchers[name] = stack.enter_context(open_launcher(name, path, seen.slots))
-            launchers[name].adopt(job := Job(["adopted"], path / attempt.folder))
-            launchers[name].cancel(job)
-        for launcher in launchers.values():
+            if (name := attempt.launcher) not in opened:
+                opened[name] = stack.enter_context(open_launcher(name, path, seen.slots))
+            opened[name].adopt(job := Job(["adopted"], path / attempt.folder))
+            opened[name].cancel(job)
+        for launcher in opened.values():
             while launcher.jobs:
                 launcher.wait()
         journal.read()
@@ -221,15 +223,23 @@ def _load_again(header: dict[str, Any], path: Path, file: StrPath | None) -> Def
     return load(found, header["arguments"], Path(os.path.normpath(found.parent / header["folder from file"])))
 
 
+def default_slots(launcher: str) -> int:
+    if launcher == LOCAL:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    size = re.search(r"[:,]\s*cores\s*=\s*([1-9][0-9]*)", launcher)
+    return int(size[1]) if size else BATCH_SLOTS
+
+
 def _policy(settings: Settings, net: Net) -> Policy:
     launcher = settings.launcher or LOCAL
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    slots = settings.slots or (cores if launcher == LOCAL else BATCH_SLOTS)
-    if not (settings.resources or settings.scheduler or settings.objective or _has_needs(net)):
+    launchers.check(launcher)
+    slots = settings.slots or default_slots(launcher)
+    planning = {name: getattr(settings, name) for name in ("resources", "scheduler", "objective")}
+    if not (any(planning.values()) or _has_needs(net)):
         return Policy(slots, launcher)
-    from synchro.flow.planning.policy import planned
+    from synchro.flow.planning.following import Planned
 
-    return planned(replace(settings, slots=slots, launcher=launcher))
+    return Planned(slots, launcher, **planning)
 
 
 def _has_needs(net: Net) -> bool:
@@ -253,14 +263,13 @@ class _Session:
     def prepare(self) -> None:
         engine, settings = self.engine, self._settings
         engine.journal.publish("running")
-        engine.attempts.launcher(settings.launcher or LOCAL)  # a wrong name is refused, and it starts meanwhile
+        engine.attempts.launcher(settings.launcher or LOCAL)  # it gets ready meanwhile, or is refused
         self.closing.enter_context(contextlib.chdir(self._definition.folder))
         engine.policy.begin(self._definition.net, engine.journal.folder)
         if watch := self._definition.watch:
             from synchro.flow.steering import Steering
 
-            far = (settings.launcher or LOCAL) != LOCAL
-            bind = settings.bind or ("0.0.0.0" if far or settings.advertise else "127.0.0.1")
+            bind = settings.bind or ("0.0.0.0" if engine.policy.far or settings.advertise else "127.0.0.1")
             advertise = settings.advertise or (os.uname().nodename if bind == "0.0.0.0" else None)
             steering = Steering(engine, watch, bind, advertise)
             self.closing.enter_context(steering.hub)
@@ -327,7 +336,7 @@ def _session(
     session = _Session(journal, state, definition, settings, policy)
     with contextlib.ExitStack() as stack:
         stack.callback(journal.close)
-        stack.callback(lambda: [launcher.close() for launcher in session.engine.attempts.launchers.values()])
+        stack.callback(session.engine.attempts.close)
         stack.callback(policy.close)
         with session.closing:
             yield session

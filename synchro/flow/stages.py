@@ -276,6 +276,7 @@ class Stages:
         if self.activity.kind == "first":
             self._add_race(decided)
         else:
+            assert self.activity.make
             self.net.failures[self.failed] = self.ready
             action, route = partial(self._work, self.activity.make, True), partial(self._route, "pre", False)
             self._add("", [self.ready], self._ends | {"go": [decided]}, route, action, reads=self.reads)

@@ -90,7 +90,11 @@ class Steering:
             )
         except (OSError, TypeError, ValueError) as error:
             raise FlowError(f"the flow's state or predicates cannot be used: {error}") from None
-        self.hub.on_status(lambda name, status: status == "running" and self.stale.discard(name))
+        self.hub.on_status(self._status_changed)
+
+    def _status_changed(self, name: str, status: str) -> None:
+        if status == "running":
+            self.stale.discard(name)
 
     def _steered(self, predicate: Predicate) -> Predicate:
         controls: dict[Control, FlowControl] = {}
@@ -111,6 +115,3 @@ class Steering:
             self.stale.add(activity)
         if status == "running":
             self.hub.give_up(activity, ending={"done": "finished", "checkpointed": ending}.get(ending, "failed"))
-
-    def turn(self, seconds: float) -> None:
-        self.hub.turn(seconds)

@@ -186,9 +186,9 @@ class Stepper:
         room = work.free or firing.case.free or group.waiting < self.attempts.policy.lookahead
         if not group.open or (room and len(group.open) < (work.width or size)):
             self._openers[firing] = None
-            if case := group.dormant.get(group.next):
-                self.bind(case, work.net)
-                self.retry(case)
+            if dormant := group.dormant.get(group.next):
+                self.bind(dormant, work.net)
+                self.retry(dormant)
             else:
                 self.open(work.net, firing, group.next)
             self.state.notes.append(["unopened", firing.activity, size - group.next - 1])
