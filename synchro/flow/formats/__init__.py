@@ -40,9 +40,9 @@ def read_dag(path: str | os.PathLike[str], folder: Path | None = None) -> "Dag":
 def load(path: str | os.PathLike[str], folder: Path | None = None) -> "Net":
     """The net that the engine runs for a DAGMan file, a WfFormat trace or a PNML file."""
     if kind_of(path) == "pnml":
-        from synchro.flow.formats import pnml
+        from synchro.flow.formats import pnml, replay
 
-        return pnml.read(path)
+        return replay.playable(pnml.read(path))
     if kind_of(path) == "wfformat":
         from synchro.flow.formats import replay, wfformat
 

@@ -1,14 +1,16 @@
-"""Makes the net that replays a trace: each task holds its cores for its recorded time."""
+"""Runs the files that have no programs: a trace is replayed, and a PNML net is played."""
 
+import itertools
 import math
 import os
 
 from synchro.flow.formats.source import FormatError
 from synchro.flow.formats.tasks import TaskGraph
-from synchro.flow.net import DONE, FAILED, Net, Transition
-from synchro.flow.work import Command
+from synchro.flow.net import DONE, FAILED, Binding, FlowError, Net, Transition
+from synchro.flow.work import Command, Outcome
 
 SPEED = "SYNCHRO_REPLAY_SPEED"
+MAX_FIRINGS = 100_000
 
 
 def _speed() -> float:
@@ -21,23 +23,34 @@ def _speed() -> float:
 
 
 def build(graph: TaskGraph) -> Net:
-    """A trace has neither the programs nor the data, so its commands are never run."""
-    net, speed = Net(graph.name, ends={"done tasks"}), _speed()
-    onward: dict[str, list[str]] = {name: ["done tasks"] for name in graph.tasks}
-    for task in graph.tasks.values():
-        for parent in task.parents:
-            onward[parent].append(f"{task.name}: {'waits' if len(task.parents) > 1 else 'ready'}")
+    """Each task holds its cores for its recorded time. Its command is never run."""
+    net, speed = Net(graph.name), _speed()
     for name, task in graph.tasks.items():
-        ready, failed, seconds = f"{name}: ready", f"{name}: failed", (task.runtime or 0) / speed
-        if len(task.parents) > 1:
-            net.add(Transition(f"{name}: join", [f"{name}: waits"] * len(task.parents), {DONE: [ready]}))
-        net.places[ready] = () if task.parents else (None,)
-        net.failures[failed] = ready
+        ready, done, failed = (f"{name}: {part}" for part in ("ready", "done", "failed"))
+        net.places[ready], net.failures[failed] = (None,), ready
+        net.ends.add(done)
+        seconds = (task.runtime or 0) / speed
         sizes = {
             parent: sum(task.inputs[file] for file in task.inputs.keys() & graph.tasks[parent].outputs.keys())
             for parent in task.parents
         }
         work = Command(["sleep", f"{seconds:.6f}"], cores=task.cores)
         hints = {"seconds": seconds, "bytes": sizes, "kind": f"replay of {name}"}
-        net.add(Transition(name, [ready], {DONE: onward[name], FAILED: [failed]}, work, hints=hints))
+        parents = [f"{parent}: done" for parent in task.parents]
+        net.add(Transition(name, [ready], {DONE: [done], FAILED: [failed]}, work, reads=parents, hints=hints))
+    return net
+
+
+def playable(net: Net) -> Net:
+    """Makes the run of a net that has no work come to an end, and fail at a dead end."""
+    firings = itertools.count(1)
+
+    def route(_: Binding, __: Outcome) -> tuple[str, None]:
+        if next(firings) > MAX_FIRINGS:
+            raise FlowError(f"the net has not stopped after {MAX_FIRINGS:,} firings; try `synchro flow check`")
+        return DONE, None
+
+    for transition in net.transitions.values():
+        transition.route = route
+    net.ends = net.ends or {""}  # with none at all, the engine would let tokens rest anywhere
     return net

@@ -35,7 +35,10 @@ class TaskGraph:
 
 
 def ordered(parents: Mapping[str, Iterable[str]], where: Where) -> list[str]:
-    """The names, parents before children. A cycle is an error."""
+    """The names, parents before children: in the order given, if that will do. A cycle is an error."""
+    position = {name: index for index, name in enumerate(parents)}
+    if all(position[parent] < index for name, index in position.items() for parent in parents[name]):
+        return list(parents)
     try:
         return list(graphlib.TopologicalSorter(parents).static_order())
     except graphlib.CycleError as error:

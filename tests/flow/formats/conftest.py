@@ -1,6 +1,7 @@
 import csv
 
 import pytest
+from jobs import SYNCHRO
 
 
 @pytest.fixture
@@ -27,3 +28,16 @@ def write(tmp_path):
         return folder / next(iter(files))
 
     return write
+
+
+@pytest.fixture
+def flow(mpi, tmp_path):
+    """Starts `synchro flow ...` in the test's folder. Programs may append to the file $TRACE."""
+    return lambda *words, **env: mpi.command(*SYNCHRO, "flow", *words, env={"TRACE": str(tmp_path / "trace"), **env})
+
+
+@pytest.fixture
+def trace(tmp_path):
+    """The lines in $TRACE."""
+    (path := tmp_path / "trace").touch()
+    return lambda: path.read_text().splitlines()

@@ -6,8 +6,8 @@ import pytest
 
 from synchro.flow.formats import FormatError, read_dag
 from synchro.flow.formats.dagman import quoting
+from synchro.flow.formats.dagman.cluster import Cluster
 from synchro.flow.formats.dagman.expressions import evaluate
-from synchro.flow.formats.dagman.jobs import jobs
 from synchro.flow.formats.source import Where
 
 
@@ -18,7 +18,9 @@ def submit(write):
     def read(text, dag="", **files):
         text = f"executable = p~{text}~" + "queue~" * ("queue" not in text.lower())
         dag = read_dag(write({"x.dag": f"JOB A a.sub\n{dag}", "a.sub": text.replace("~", "\n"), **files}))
-        return list(jobs(dag, dag.nodes["A"], {"cluster": 7, "retry": 1, "dag_status": 2, "failed_count": 3}))
+        facts = {"cluster": 7, "retry": 1, "dag_status": 2, "failed_count": 3, "submit_time": 0}
+        cluster = Cluster(dag, dag.nodes["A"], facts)
+        return [cluster.job(process) for process in range(cluster.size)]
 
     return read
 
@@ -81,6 +83,12 @@ def test_queue(submit, queue, expected):
     files = {"items": "p q r\r\n\r\ns", "2.in": "", "1.in": "", "3.in/x": ""}
     found = submit(f"arguments = \"'$(Item)|$(a)|$(b)|$(Process)|$(Step)'\"~{queue}", **files)
     assert [job["arguments"][0] for job in found] == expected
+
+
+def test_random_choices_differ_between_jobs_but_not_between_readings(submit):
+    text = "arguments = $RANDOM_INTEGER(0,999999) $RANDOM_INTEGER(0,999999)~queue 2"
+    assert len({word for job in submit(text) for word in job["arguments"]}) == 4
+    assert submit(text) == submit(text)
 
 
 def test_variables_come_before_the_description_unless_appended(submit):

@@ -51,6 +51,13 @@ class Node:
     noop: bool = False
     done: bool = False
 
+    def signature(self) -> str:
+        """What the DAG file says of its job. A submit file may be corrected before a resume, as with DAGMan."""
+        inline = self.inline and [line for _, line in self.inline]
+        variables = [(name, *each[1:]) for name, each in self.variables.items()]
+        rules = (self.noop, self.done, self.pre_skip, self.retries, self.unless_exit, self.abort_on, self.abort_status)
+        return f"{self.folder}/{self.source}{inline}{variables}{rules}"
+
 
 @dataclass
 class Dag:
@@ -65,7 +72,7 @@ class Dag:
     """The files of DOT, NODE_STATUS_FILE and JOBSTATE_LOG, by keyword."""
     status_seconds: int = 60
     rescue: Path | None = None
-    rescued: set[str] = field(default_factory=set)
+    rescued: dict[str, None] = field(default_factory=dict)
     """The nodes that the rescue file marks as done."""
     awaited: list[str] = field(default_factory=list)
     """Notes on the files that are not there yet."""

@@ -1,17 +1,14 @@
-"""Turns the submit description of a node into its jobs, as plain data that the journal can keep."""
+"""Turns the commands of a submit description into a job, and refuses those that cannot be honoured."""
 
 import math
 import os
 import re
-import time
-from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict, cast
 
 from synchro.flow.formats.dagman import quoting, submit
-from synchro.flow.formats.dagman.dag import Dag, Node
 from synchro.flow.formats.dagman.expressions import holds
 from synchro.flow.formats.dagman.macros import Macros
-from synchro.flow.formats.source import AbsentError, Where, lines, quoted
+from synchro.flow.formats.source import Where, quoted
 
 _HERE = ("local", "scheduler")
 _UNIVERSES = ("vanilla", "standard", *_HERE)
@@ -82,67 +79,7 @@ class Job(TypedDict, total=False):
     """The exit status of a job that only pretends to run."""
 
 
-def jobs(dag: Dag, node: Node, facts: Mapping[str, int]) -> Iterator[Job]:
-    """`facts` are the macros that only the run knows: cluster, retry, dag_status and failed_count."""
-    path = node.folder / node.source
-    description = lines(path) if node.inline is None else node.inline
-    if not description:
-        raise AbsentError(f"{Where(str(path))}: is empty")
-    macros = Macros(node.folder, Where(str(path)) if node.inline is None else node.where)
-    _predefine(macros, dag, node, facts)
-    appended = {}
-    for name, variable in node.variables.items():
-        if dag.append_variables if variable.append is None else variable.append:
-            appended[name] = variable
-        else:
-            macros.define(name, variable.value, variable.where)
-    count = 0
-    for queue in _queues(description, macros, node):
-        while appended:
-            name, variable = appended.popitem()
-            macros.define(name, variable.value, variable.where)
-        # Also before the items are read, since the file that lists them may not be there yet.
-        _Commands(macros).refuse_unsupported()
-        for _ in submit.queued(queue, macros, count):
-            yield _Commands(macros).job(f"{facts['cluster']}.{count}", node)
-            count += 1
-    if not count:
-        raise AbsentError(f"{macros.where('')}: queues no job")
-
-
-def _queues(description: submit.Lines, macros: Macros, node: Node) -> Iterator[submit.Queue]:
-    queue = None
-    for queue in submit.statements(description, macros):
-        yield queue
-    if queue is None:
-        if node.inline is None:
-            raise macros.where("").error('has no "queue" statement')
-        yield submit.Queue(node.where, "", [])
-
-
-def _predefine(macros: Macros, dag: Dag, node: Node, facts: Mapping[str, int]) -> None:
-    parents, now = ",".join(dag.parents(node, most=1000)), time.localtime()
-    known = {
-        **facts,
-        **dict.fromkeys(("job", "node_name", "dag_node_name"), node.name),
-        "clusterid": facts["cluster"],
-        "dag_parent_names": parents,
-        "submit_file": node.source,
-        "submit_time": int(time.time()),
-        "year": now.tm_year,
-        "month": f"{now.tm_mon:02}",
-        "day": f"{now.tm_mday:02}",
-        "my.dagnodename": f'"{node.name}"',
-        "my.dagparentnodenames": f'"{parents}"',
-        "my.dagmannoderetry": facts["retry"],
-        "my.dag_status": facts["dag_status"],
-    }
-    for name, value in known.items():
-        macros.literal(name, value)
-    macros.define("jobid", "$(Cluster).$(Process)", node.where)
-
-
-class _Commands:
+class Commands:
     """The submit commands among the macros."""
 
     def __init__(self, macros: Macros) -> None:
@@ -193,7 +130,7 @@ class _Commands:
             if any(holds(text, {"jobstatus": status}, where) is not False for status in (1, 2)):
                 raise where.error(f"{name} is supported for held jobs only; limit time by allowed_execute_duration")
 
-    def job(self, identity: str, node: Node) -> Job:
+    def job(self, identity: str, priority: int) -> Job:
         self.refuse_unsupported()
         here = self.choice("universe", _UNIVERSES) in _HERE
         if shell := self.text("shell"):
@@ -213,7 +150,7 @@ class _Commands:
             "gpus": self.number("request_gpus"),
             "memory": self.memory(),
             "seconds": self.number("allowed_execute_duration"),
-            "priority": self.number("priority", -(2**31)) or node.priority,
+            "priority": self.number("priority", -(2**31)) or priority,
             "here": here,
             "transfer": None if here else self.transfer(),
             "checkpoint": self.number("checkpoint_exit_code", 1),
@@ -271,8 +208,3 @@ class _Commands:
             ]
             policy["on_exit_remove"] = " || ".join(f"({reason}) =?= true" for reason in reasons if reason)
         return policy
-
-
-def preview(dag: Dag, node: Node) -> Job:
-    """The first job of a node, as it would be now."""
-    return next(jobs(dag, node, {"cluster": 1, "retry": 0, "dag_status": 0, "failed_count": 0}))

@@ -2,8 +2,8 @@
 
 import math
 import os
-import random
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +27,20 @@ def canonical(name: str) -> str:
 
 
 class Macros:
-    def __init__(self, folder: Path, where: Where) -> None:
+    def __init__(self, folder: Path, where: Where, seed: str = "") -> None:
+        """The same `seed` gives the same random choices, so that a resume finds the job that was started."""
         self.folder = folder
-        self._origin = where
+        self._origin, self._seed, self._draws = where, seed, 0
         self._values: dict[str, tuple[str, Where]] = {}
         self._expansions = self._depth = 0
 
     def __contains__(self, name: str) -> bool:
         return name in self._values
+
+    def copy(self, seed: str) -> "Macros":
+        other = Macros(self.folder, self._origin, seed)
+        other._values = self._values.copy()
+        return other
 
     def names(self) -> list[str]:
         return list(self._values)
@@ -90,6 +96,12 @@ class Macros:
             raise where.error("the macros refer to each other in a circle, or nest too deeply")
         self._depth += 1
         self._expansions += 1
+
+    def _draw(self, choices: Sequence[Any]) -> str:
+        import random
+
+        self._draws += 1
+        return str(random.Random(f"{self._seed} {self._draws}").choice(choices))
 
     def _raw(self, name: str) -> str:
         return self._values[name][0] if name in self._values else _PREDEFINED.get(name, "")
@@ -154,14 +166,14 @@ class Macros:
             return self.expand(self._raw(first.lower()), where)[start:][: length[0] if length else None]
         if function == "RANDOM_INTEGER":
             least, most, step = ([int(self._number(word, where)) for word in words] + [1])[:3]
-            return str(random.randrange(least, most + 1, step))
+            return self._draw(range(least, most + 1, step))
         if function in ("EVAL", "STRING"):
             raise where.error(f"${function}() is not supported")
         choices = rest if function == "CHOICE" else words
         if len(choices) == 1:
             choices = [word.strip() for word in self._value(choices[0], where).split(",")]
         if function == "RANDOM_CHOICE":
-            return random.choice(choices)
+            return self._draw(choices)
         if (index := int(self._number(first, where))) < 0:
             raise IndexError
         return choices[index]

@@ -13,6 +13,7 @@ from synchro.flow.formats.dagman.dag import Dag, Node, Script, Variable, rescue_
 from synchro.flow.formats.dagman.macros import Macros, canonical
 from synchro.flow.formats.source import AbsentError, Where, lines, quoted, split
 from synchro.flow.formats.tasks import ordered
+from synchro.flow.values import digest
 
 MAX_NODES = 2_000_000
 MAX_FILES = 100_000
@@ -95,7 +96,7 @@ def _rescue(dag: Dag, path: Path) -> None:
     for where, line in lines(path):
         match line.split():
             case [keyword, name] if keyword.upper() == "DONE" and name in dag.nodes:
-                dag.rescued.add(name)
+                dag.rescued[name] = None
             case [keyword, *_] if keyword.upper() != "RETRY":  # every run starts its retries afresh
                 raise where.error(f"{quoted(line)} does not fit {dag.path.name}; remove the line, or this rescue file")
 
@@ -222,8 +223,10 @@ class _Scope:
 
         parents, children = {node.name: None for node in nodes(before, 1)}, list(nodes(after, 0))
         if min(len(parents), len(children)) > MAX_CROSSED:
-            join = Node(f"join {len(self.dag.nodes)}", "JOIN", where, self.folder, parents=parents, noop=True)
-            parents = {self._add(join).name: None}
+            # Named by its parents, so that a resume after an edit never takes it for one that has been passed.
+            if (name := f"join {digest(' '.join(parents))}") not in self.dag.nodes:
+                self._add(Node(name, "JOIN", where, self.folder, parents=parents, noop=True))
+            parents = {name: None}
         for child in children:
             child.parents.update(parents)
 

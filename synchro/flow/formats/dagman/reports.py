@@ -43,8 +43,7 @@ def _ad(kind: str, **attributes: Any) -> str:
 class Reports:
     def __init__(self, dag: Dag) -> None:
         self._dag = dag
-        self._nodes = [node for node in dag.nodes.values() if node.kind != "JOIN"]
-        self.count = len(self._nodes)
+        self.nodes = [node for node in dag.nodes.values() if node.kind != "JOIN"]
         self._due = 0.0
 
     def begin(self, identity: int) -> None:
@@ -61,7 +60,6 @@ class Reports:
 
             _write(dag.reports["DOT"], drawing.dot(drawing.of_dependencies(dag.path.name, dag.order())))
         self._log(f"INTERNAL *** DAGMAN_STARTED {identity}.0 ***")
-        self.status((), ())
 
     def event(self, node: Node, name: str, detail: object, retry: int) -> None:
         self._log(f"{node.name} {name} {detail} - - {retry + 1}")
@@ -84,14 +82,14 @@ class Reports:
             free = node.kind != "FINAL" and all(states[parent] == _DONE for parent in node.parents)
             active = _DONE if node.kind == "JOIN" else _SUBMITTED if verdict is None else _NOT_READY
             states.setdefault(node.name, active if free else _NOT_READY)
-        counts = Counter(states[node.name] for node in self._nodes)
+        counts = Counter(states[node.name] for node in self.nodes)
         whole = _SUBMITTED if verdict is None else _ERROR if verdict else _DONE
         summary = _ad(
             "DagStatus",
             DagFiles=f"{{ {_text(self._dag.path.name)} }}",
             Timestamp=int(time.time()),
             DagStatus=whole,
-            NodesTotal=self.count,
+            NodesTotal=len(self.nodes),
             NodesDone=counts[_DONE],
             NodesPre=0,  # a node counts as queued from its PRE script to its POST script
             NodesQueued=counts[_SUBMITTED],
@@ -100,7 +98,7 @@ class Reports:
             NodesUnready=counts[_NOT_READY],
             NodesFailed=counts[_ERROR],
         )
-        each = (_ad("NodeStatus", Node=_text(node.name), NodeStatus=states[node.name]) for node in self._nodes)
+        each = (_ad("NodeStatus", Node=_text(node.name), NodeStatus=states[node.name]) for node in self.nodes)
         _write(path, summary + "".join(each) + _ad("StatusEnd", EndTime=int(time.time())))
         # However large the DAG, this file takes a small part of the engine's time.
         self._due = time.monotonic() + max(self._dag.status_seconds, 20 * (time.monotonic() - started))
@@ -112,7 +110,9 @@ class Reports:
         earlier = rescue_files(dag.path)
         if verdict:
             number = min(int(earlier[-1].name[-3:]) + 1, 999) if earlier else 1
-            marks = "".join(f"DONE {name}\n" for name in done if dag.nodes[name].kind != "FINAL")
+            marks = "".join(
+                f"DONE {name}\n" for name in {**dag.rescued, **dict.fromkeys(done)} if dag.nodes[name].kind != "FINAL"
+            )
             _write(Path(f"{dag.path}.rescue{number:03}"), f"# Rescue DAG version: 2.0.1 (partial)\n{marks}")
         else:
             # Left in place, they would make the next run skip nodes.

@@ -7,17 +7,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from synchro.flow.formats.dagman import sandbox
+from synchro.flow.formats.dagman.cluster import MAX_JOBS, Cluster
 from synchro.flow.formats.dagman.dag import Dag, Node, Script
 from synchro.flow.formats.dagman.expressions import holds
 from synchro.flow.formats.dagman.jobs import Job
 from synchro.flow.formats.source import Where
 from synchro.flow.net import Binding, Net, Transition
 from synchro.flow.work import Cases, Command, Outcome, Value, Work
+from synchro.runtime.failure import CHECKPOINTED
 
 # DAGMan's values of $RETURN for a job that has no exit status.
 NOT_SUBMITTED, REMOVED, SKIPPED = -1001, -1002, -1004
 MAX_SCRIPTS = 20
+MAX_STARTS = 1000
+"""Of a job that keeps exiting with 75, which to its author may mean something else."""
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -25,12 +28,17 @@ def _description(job: Job, binding: Binding) -> Path:
     return binding.run_folder.absolute() / "sandboxes" / f"{job['id']}.json"
 
 
+def _restarts(node: Node, job: Job) -> bool:
+    """Exit status 75 asks for a restart, as in every flow, unless the workflow has its own use for it."""
+    return CHECKPOINTED not in (node.unless_exit, node.abort_on) and "policy" not in job
+
+
 def job_work(dag: Dag, node: Node, job: Job, binding: Binding) -> Work:
     if "noop" in job:
         return Value(None)
     folder, program = node.folder / job.get("folder", ""), node.folder / job["program"]
     if not folder.is_dir():
-        raise FileNotFoundError(f"there is no folder {folder}")
+        raise node.where.error(f"there is no folder {folder}")
     streams: dict[str, Any] = {}
     for ours, theirs in {"stdin": "input", "stdout": "output", "stderr": "error"}.items():
         if name := job.get(theirs):
@@ -41,11 +49,14 @@ def job_work(dag: Dag, node: Node, job: Job, binding: Binding) -> Work:
     # HTCondor runs a copy of the program, so many workflows never made theirs executable.
     unmarked = program.is_file() and not os.access(program, os.X_OK)
     if "transfer" in job or "checkpoint" in job or unmarked:
-        if not (description := _description(job, binding)).exists():
-            description.parent.mkdir(exist_ok=True)
-            copied = unmarked or ("transfer" in job and not os.path.isabs(job["program"]))
-            description.write_text(json.dumps({**job, "program": str(program), "copy_program": copied}))
-        argv = [sys.executable, "-P", sandbox.__file__, str(description)]
+        copied = unmarked or ("transfer" in job and not os.path.isabs(job["program"]))
+        (description := _description(job, binding)).parent.mkdir(exist_ok=True)
+        # By rename, since after a resume the job may be reading it.
+        partial = description.with_suffix(".partial")
+        more = {"program": str(program), "copy_program": copied, "restarts": _restarts(node, job)}
+        partial.write_text(json.dumps({**job, **more}))
+        partial.replace(description)
+        argv = [sys.executable, "-P", str(Path(__file__).with_name("sandbox.py")), str(description)]
     cores = job.get("cores", 1)
     return Command(
         argv,
@@ -61,18 +72,19 @@ def job_work(dag: Dag, node: Node, job: Job, binding: Binding) -> Work:
     )
 
 
-def job_status(job: Job, outcome: Outcome, starts: int, binding: Binding) -> int | None:
-    """What DAGMan takes as the job's exit status, or None if the job's own policy runs it again."""
+def job_status(node: Node, job: Job, outcome: Outcome, starts: int, binding: Binding) -> int | None:
+    """What DAGMan takes as the job's exit status, or None if the job is to run again."""
     if "noop" in job:
         return job["noop"]
-    description = _description(job, binding)
     if "transfer" in job or outcome.status:
-        description.unlink(missing_ok=True)
+        (description := _description(job, binding)).unlink(missing_ok=True)
         if (held := description.with_suffix(".held")).exists():
             outcome.error = held.read_text()
             return REMOVED
     if outcome.cancelled or outcome.event or outcome.status is None or (outcome.status == 0 and not outcome.ok):
-        return REMOVED
+        return NOT_SUBMITTED if outcome.event in (None, "refused") and not outcome.cancelled else REMOVED
+    if outcome.status == CHECKPOINTED and _restarts(node, job) and starts < MAX_STARTS:
+        return None
     if "policy" not in job:
         return outcome.status
     facts = {
@@ -97,34 +109,33 @@ def job_status(job: Job, outcome: Outcome, starts: int, binding: Binding) -> int
     return None if says("on_exit_remove") is False else outcome.status
 
 
-def cluster_work(dag: Dag, node: Node, jobs: list[Job]) -> Cases:
+def cluster_work(dag: Dag, node: Node, cluster: Cluster) -> Cases:
     """Several jobs of one node. The first that fails removes the others, and gives the node its status."""
+    # The items differ from one submission to the next, so that a resume runs all jobs of a failed node, as DAGMan does.
+    first = cluster.number * MAX_JOBS
+    current: dict[int, Job] = {}
+
+    def action(binding: Binding) -> Work:
+        current[binding.parameters] = job = cluster.job(binding.parameters - first)
+        return job_work(dag, node, job, binding)
 
     def route(binding: Binding, outcome: Outcome) -> tuple[str, Any]:
-        status = job_status(binding.parameters, outcome, binding.taken[0], binding)
-        return ("again", binding.taken[0] + 1) if status is None else ("failed" if status else "done", status)
+        job, starts = current.pop(binding.parameters, None), binding.taken[0]
+        status = job_status(node, job, outcome, starts, binding) if job else NOT_SUBMITTED
+        return ("again", starts + 1) if status is None else ("failed" if status else "done", status)
 
     net = Net(node.name, {"ready": [1]}, failures={"failed": "ready"}, ends={"done"})
     net.verdict = lambda binding: next(iter(binding.tokens("failed")), 0)
-    net.add(
-        Transition(
-            "job",
-            ["ready"],
-            {"done": ["done"], "failed": ["failed"], "again": ["ready"]},
-            lambda binding: job_work(dag, node, binding.parameters, binding),
-            route,
-        )
-    )
-    return Cases(net, jobs, eager=True)
+    net.add(Transition("job", ["ready"], {"done": ["done"], "failed": ["failed"], "again": ["ready"]}, action, route))
+    return Cases(net, range(first, first + cluster.size), eager=True)
 
 
 def script_work(dag: Dag, node: Node, script: Script, macros: Mapping[str, object]) -> Command:
     """A macro counts only as a whole argument."""
     program, *arguments = (str(macros.get(word.upper(), word)) for word in script.words)
     argv = [str(node.folder / program), *arguments]
-    return Command(
-        argv, cwd=str(node.folder), env=dag.environment, here=True, free=True, category=("scripts", MAX_SCRIPTS)
-    )
+    folder, limit = str(node.folder), ("scripts", MAX_SCRIPTS)
+    return Command(argv, cwd=folder, env=dag.environment, here=True, free=True, category=limit)
 
 
 def script_status(node: Node, script: Script, outcome: Outcome, binding: Binding) -> int:

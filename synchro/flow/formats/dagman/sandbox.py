@@ -14,6 +14,7 @@ from typing import Any
 
 from synchro.launchers.job import LaunchError
 from synchro.launchers.staging import copy
+from synchro.runtime.failure import CHECKPOINTED
 
 
 def _name(path: str, keep_paths: bool) -> str:
@@ -25,11 +26,11 @@ def _name(path: str, keep_paths: bool) -> str:
     return os.path.basename(path)
 
 
-def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
-    return {file.name: (file.stat().st_mtime_ns, file.stat().st_size) for file in folder.iterdir() if file.is_file()}
+def _stamps(folder: Path) -> dict[str, list[int]]:
+    return {file.name: [file.stat().st_mtime_ns, file.stat().st_size] for file in folder.iterdir() if file.is_file()}
 
 
-def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, tuple[int, int]]) -> list[str]:
+def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, list[int]]) -> list[str]:
     """Returns the outputs that are missing, having delivered all others."""
     names, missing = transfer["outputs"], []
     if names is None:
@@ -44,17 +45,23 @@ def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, tuple[in
     return missing
 
 
-def _run(scratch: Path, job: dict[str, Any]) -> int:
-    program, transfer = job["program"], job.get("transfer")
+def _fill(scratch: Path, job: dict[str, Any]) -> dict[str, list[int]]:
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
-    if transfer:
-        for path in transfer["inputs"] + [job["input"]] * (job.get("input", os.devnull) != os.devnull):
+    if transfer := job.get("transfer"):
+        for path in [*transfer["inputs"], *{job.get("input", os.devnull)} - {os.devnull}]:
             copy(path, str(scratch / _name(path, transfer["keep_paths"])))
     if job["copy_program"]:
-        copy(program, program := str(scratch / os.path.basename(program)))
-        os.chmod(program, 0o755)
-    before = _stamps(scratch)
+        copy(job["program"], str(program := scratch / os.path.basename(job["program"])))
+        program.chmod(0o755)
+    return _stamps(scratch)
+
+
+def _run(scratch: Path, job: dict[str, Any]) -> int:
+    # After a checkpoint the job goes on in the same sandbox, and this file remembers what its inputs were.
+    kept, transfer = scratch.with_name(scratch.name + ".kept"), job.get("transfer")
+    before = json.loads(kept.read_text()) if kept.exists() else _fill(scratch, job)
+    program = scratch / os.path.basename(job["program"]) if job["copy_program"] else job["program"]
     folder = scratch if transfer else Path.cwd()
     environment = os.environ | {"_CONDOR_SCRATCH_DIR": str(scratch), "PWD": str(folder)}
     stopping: list[int] = []
@@ -64,11 +71,15 @@ def _run(scratch: Path, job: dict[str, Any]) -> int:
         status = subprocess.call([program, *job.get("arguments", ())], cwd=folder, env=environment)
         if stopping or status != job.get("checkpoint"):
             break
+    if job["restarts"] and status in (CHECKPOINTED, job.get("checkpoint")):
+        kept.write_text(json.dumps(before))
+        return CHECKPOINTED
+    kept.unlink(missing_ok=True)
     if transfer and not stopping and transfer["only_on"] in (None, status):
         missing = _deliver(scratch, transfer, before)
         if missing and status == 0:
             raise OSError(f'the job did not write "{missing[0]}", which transfer_output_files names')
-    if status == 0:
+    if status == 0 and not stopping:
         shutil.rmtree(scratch, ignore_errors=True)
     return status
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from synchro.flow.formats.dagman.macros import Macros
 from synchro.flow.formats.source import AbsentError, Where, lines, quoted, split
 
-MAX_JOBS = 1_000_000
 MAX_INCLUDES = 100
 VERSION = (24, 0, 0)
 """The HTCondor release that `if version` compares with."""
 
 Lines = Sequence[tuple[Where, str]]
+Items = list[tuple[int, str]]
+"""Those that a `queue` statement's slice keeps, each with its index in the whole list."""
 
 _DEFINITION = re.compile(r"(\+?[\w.]+)\s*(@?=)\s*(.*)")
 _INCLUDE = re.compile(r"include(\s+ifexist)?(\s+command\b[^:]*)?\s*:\s*(.*)", re.IGNORECASE)
@@ -30,6 +31,26 @@ class Queue(NamedTuple):
     """What follows the word `queue`."""
     block: list[str]
     """The lines between parentheses, if the list goes on below."""
+
+
+class Batch(NamedTuple):
+    """The jobs of one `queue` statement."""
+
+    where: Where
+    names: list[str]
+    """The macros that an item defines; none if the statement has only a count."""
+    items: Items
+    repeats: int
+
+    def enter(self, number: int, macros: Macros) -> None:
+        """Defines the macros of one of them."""
+        row, step = divmod(number, self.repeats)
+        index, item = self.items[row]
+        values = _SEPARATOR.split(item, len(self.names) - 1) if len(self.names) > 1 else [item]
+        for name, value in zip(self.names, values + [""] * len(self.names), strict=False):
+            macros.define(name, value, self.where)
+        for name, count in {"step": step, "row": row, "itemindex": index}.items():
+            macros.literal(name, count)
 
 
 def truth(text: str, macros: Macros, where: Where) -> bool:
@@ -109,37 +130,23 @@ def _condition(text: str, macros: Macros, where: Where) -> bool:
     return value != negated
 
 
-def queued(queue: Queue, macros: Macros, first: int) -> Iterator[None]:
-    """Pauses once for each job, with that job's macros defined. `first` is its process number."""
+def batch(queue: Queue, macros: Macros, earlier: Iterator[Items]) -> Batch:
+    """The next of `earlier`, if there is one, takes the place of the items, which may have changed since."""
     where, text = queue.where, macros.expand(queue.text, queue.where).strip()
-    names, items = ["item"], [(0, "")]
+    names, items = list[str](), [(0, "")]
     if match := _FOREACH.search(text):
-        head = re.sub(r",", " ", text[: match.start()]).split()
-        count = [word for word in head if not word.isidentifier()]
-        names = [word for word in head if word.isidentifier()] or names
-        items = _items(match[1].lower(), text[match.end() :].strip(), queue, macros)
-        text = " ".join(count)
-    repeats = macros.evaluate(text or "1", where)
+        head = text[: match.start()].replace(",", " ").split()
+        names = [word for word in head if word.isidentifier()] or ["item"]
+        known = next(earlier, None)
+        items = _items(match[1].lower(), text[match.end() :].strip(), queue, macros) if known is None else known
+        text = " ".join(word for word in head if not word.isidentifier())
+    repeats = macros.evaluate(text, where) if text else 1
     if type(repeats) is not int or repeats < 0:
         raise where.error(f"{quoted(text)} is not a number of jobs")
-    if first + repeats * len(items) > MAX_JOBS:
-        raise where.error(f"the node has more than the limit of {MAX_JOBS:,} jobs")
-    process = first
-    for row, (index, item) in enumerate(items):
-        if match:
-            values = _SEPARATOR.split(item, len(names) - 1) if len(names) > 1 else [item]
-            for name, value in zip(names, values + [""] * len(names), strict=False):
-                macros.define(name, value, where)
-        for step in range(repeats):
-            numbers = {"process": process, "procid": process, "step": step, "row": row, "itemindex": index}
-            for name, number in numbers.items():
-                macros.literal(name, number)
-            yield
-            process += 1
+    return Batch(where, names, items, repeats)
 
 
-def _items(form: str, text: str, queue: Queue, macros: Macros) -> list[tuple[int, str]]:
-    """The items that the slice keeps, each with its index in the whole list."""
+def _items(form: str, text: str, queue: Queue, macros: Macros) -> Items:
     kind, kept = "any", slice(None)
     if form == "matching" and (match := re.match(r"(file|dir|any)s?(?![^\s(\[])", text, re.IGNORECASE)):
         kind, text = match[1].lower(), text[match.end() :].lstrip()
