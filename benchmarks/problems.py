@@ -1,6 +1,7 @@
-"""Problems with cheap nodes for the search benchmark, and the way in which both benchmarks start jobs."""
+"""Problems with cheap nodes for the search benchmark, and the way in which the benchmarks start jobs."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -124,12 +125,13 @@ def burn(seconds: float) -> None:
         pass
 
 
-def start(script: str, processes: int, *task: Any) -> Callable[[], Any]:
+def start(script: str, processes: int, *task: Any, env: dict[str, str] | None = None) -> Callable[[], Any]:
     """Starts a job in which the script calls the function `task[0]`. Gives a function that awaits it."""
     from synchro.launchers import mpiexec
 
     launcher = mpiexec.launcher(processes) if processes > 1 else []
-    job = subprocess.Popen([*launcher, sys.executable, script, json.dumps(task)], stdout=subprocess.PIPE)
+    command = [*launcher, sys.executable, script, json.dumps(task)]
+    job = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | (env or {}))
 
     def result() -> Any:
         try:

@@ -10,7 +10,8 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
-from synchro.cli import CommandError, amount, count, job_arguments, mpiexec
+from synchro.cli import CommandError, amount, count, job_arguments
+from synchro.cli.run import job
 from synchro.launchers.supervision import supervise
 
 
@@ -57,7 +58,7 @@ def main(options: argparse.Namespace) -> int:
             status, results = run(options, Path(scratch).resolve(), progress=len(found) == 1)
         else:
             answers = Path(scratch, "results.json").resolve()
-            status = supervise(mpiexec.job(options, *solving(options, answers)), stdin=DEVNULL, stdout=2)
+            status = supervise(job(options, *solving(options, answers)), stdin=DEVNULL, stdout=2)
             results = json.loads(answers.read_text()) if answers.exists() else None
     if results is None:
         return status or 1

@@ -40,7 +40,7 @@ class SearchLedger(Ledger):
     def begin(self, opening: Any) -> None:
         root, identity, proof = opening
         self.facts = {"best": inf, "solution": b"", "floor": inf, "bound": -inf, "earlier": 0, "identity": identity}
-        self.pool = [memoryview(root).tobytes()]
+        self.pool = [entry(*from_entry(root))]
         if (path := self._checkpoint) is None:
             return
         # So a member cannot have the hub write where it could not write itself.

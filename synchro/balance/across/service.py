@@ -34,7 +34,7 @@ class _Book:
     due: float
     restored: bool = False
     awaited: set[str] = field(default_factory=set)
-    """The members that were expected and had not come."""
+    """Once it has ended: the members that may yet come for its result."""
 
 
 class Service:
@@ -63,6 +63,8 @@ class Service:
         for book in self._open.values():
             book.ledger.save_wanted = True
             self._save(book)
+        while self._ended:
+            self._retire(self._ended[0])
 
     def _take(self, name: str, message: Any) -> None:
         try:
@@ -179,7 +181,8 @@ class Service:
     def _shelve(self) -> None:
         for book in [book for book in self._open.values() if book.ledger.over]:
             self._ended.append(self._open.pop(book.number))
-            book.awaited = {name for name, status in self._hub.status.items() if status == "expected"}
+            coming = ("expected",) if book.ledger.unfinished else ("expected", "running")
+            book.awaited = {name for name, status in self._hub.status.items() if status in coming}
             book.ledger.save_wanted = False
             if self._path(book.ledger.id).exists():
                 self._save(book)

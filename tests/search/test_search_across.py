@@ -1,0 +1,241 @@
+"""One search in several real programs, and their faults. A fixed tree's count is exact only if no work is lost."""
+
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from hubs import serving
+from jobs import SYNCHRO, mpiexec, until
+
+from synchro import balance, search
+from synchro.storage import SEARCH_CHECKPOINT
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "across"
+SIZE = 60_000
+WHOLE = ("optimal", 0, SIZE)
+CASES = """every_node_is_visited_once both_senses_and_exact_numbers degenerate_trees nodes_travel_encoded
+    heavy_nodes_move_without_the_rest one_programs_limit_stops_both predicates_see_the_global_bound
+    inside_a_running_app a_pybnb_problem_is_not_pickled tasks_run_once_and_come_in_order a_failing_task_stops_both"""
+
+
+@contextmanager
+def hub_for(mpi, **options):
+    def prepare(hub):
+        hub.searches = search.serve(hub)
+        balance.serve(hub)
+
+    with serving(mpi.folder, {}, prepare=prepare, **options) as hub:
+        yield hub
+    hub.searches.close()
+
+
+def start(mpi, name, program, workers=None):
+    return mpi.start(program, workers, {"SYNCHRO_HUB": str(mpi.folder / "hub.json"), "SYNCHRO_NAME": name})
+
+
+def searching(size=SIZE, **options):
+    """A program that dawdles until the file "hurry" exists."""
+
+    def program():
+        from search_problems import WORLD, Tree
+
+        hurry, mark = Path("hurry"), Path(f"busy-{os.environ.get('SYNCHRO_NAME')}-{WORLD.rank}")
+
+        def pace():
+            if len(tree.visited) > 5:
+                mark.touch()
+            if hurry.exists():
+                tree.pace = int
+            time.sleep(0.005)
+
+        tree = Tree(size, pace)
+        try:
+            result = search.solve(tree, **options)
+        except search.Disconnected as lost:
+            result = lost.result
+        return result.status, result.value, result.nodes, result.bound
+
+    return program
+
+
+def at_work(mpi, name, workers=None, **options):
+    job = start(mpi, name, searching(**options), workers)
+    job.until(lambda: all((mpi.folder / f"busy-{name}-{rank}").exists() for rank in range(workers or 1)))
+    return job
+
+
+def finish(mpi, *jobs):
+    (mpi.folder / "hurry").touch()
+    return {value[:3] for job in jobs for value in job.finish().values}
+
+
+def send(job, number):
+    for process in job.processes():
+        process.send_signal(number)
+
+
+@pytest.mark.parametrize(
+    ("workers", "names"),
+    [((2, 2), CASES), ((1, None), "a_solution_abandons_a_bound_in_the_other_program every_node_is_visited_once")],
+    ids=["two of two", "one and plain"],
+)
+def test_cases(mpi, workers, names):
+    def program():
+        for name in names.split():
+            getattr(import_module("across_cases"), name)()
+
+    with hub_for(mpi, members=["a", "b"]):
+        jobs = [start(mpi, name, program, count) for name, count in zip("ab", workers, strict=True)]
+        until(lambda: any(job.process.poll() for job in jobs) or all(job.process.poll() == 0 for job in jobs))
+        assert [job.stderr for job in jobs] == ["", ""]
+    assert sorted(path.name for path in mpi.folder.glob("hub.json*")) == ["hub.json", "hub.json.keys"]
+
+
+def test_late_programs_get_work_and_that_of_killed_ones_is_done_elsewhere(mpi):
+    with hub_for(mpi) as hub:
+        first, second = at_work(mpi, "first", 2), at_work(mpi, "second")
+        os.kill(first.pid(1), signal.SIGKILL)
+        first.finish("failure")
+        other = start(mpi, "other", searching(SIZE + 1)).finish("failure")
+        assert "another problem, that of second: the attribute size differs" in other.stderr
+        third = at_work(mpi, "third", 1)
+        second.kill()
+        assert finish(mpi, third) == {WHOLE}
+        until(lambda: "running" not in hub.status.values())
+        assert finish(mpi, start(mpi, "other", searching(SIZE + 1))) == {("optimal", 0, SIZE + 1)}
+
+
+def test_the_work_of_a_frozen_program_or_rank_is_done_elsewhere_and_its_late_word_is_ignored(mpi):
+    with hub_for(mpi, patience=3) as hub:
+        frozen, lame, sound = at_work(mpi, "frozen"), at_work(mpi, "lame", 2), at_work(mpi, "sound")
+        send(frozen, signal.SIGSTOP)
+        os.kill(lame.pid(1), signal.SIGSTOP)  # its synchronizer still answers the hub
+        until(lambda: hub.status["frozen"] == "failed")
+        send(frozen, signal.SIGCONT)
+        [(status, value, _, bound)] = frozen.finish().values
+        assert status == "hub_lost" and bound <= 0 <= value
+        assert finish(mpi, sound) == {WHOLE}
+        os.kill(lame.pid(1), signal.SIGCONT)
+        assert finish(mpi, lame) == {WHOLE}
+
+
+def plain_hub(mpi, *options):
+    hub = mpi.command(*SYNCHRO, "hub", *options)
+    hub.until(lambda: "listening" in hub.stderr)
+    return hub
+
+
+def test_a_restarted_hub_takes_the_programs_back(mpi):
+    hub = plain_hub(mpi)
+    jobs = [at_work(mpi, "a", 2), at_work(mpi, "b"), at_work(mpi, "c")]
+    until(lambda: list(mpi.folder.glob("hub.json.search-" + "?" * 32)))
+    hub.kill()
+    jobs.pop().kill()
+    plain_hub(mpi)
+    assert finish(mpi, *jobs) == {WHOLE}
+
+
+def test_without_their_hub_programs_neither_hang_nor_claim_the_optimum(mpi):
+    hub = plain_hub(mpi, "--patience", 2)
+    jobs = [at_work(mpi, "a", 2), at_work(mpi, "b")]
+    hub.kill()
+    assert {status for status, *_ in finish(mpi, *jobs)} == {"hub_lost"}
+    assert all(bound < 0 for job in jobs for *_, bound in job.values)
+
+
+def saved_nodes(path):
+    return next(SEARCH_CHECKPOINT.records(path))[0][1]["nodes"]
+
+
+def test_a_signal_ends_one_program_and_a_checkpoint_serves_any_number(mpi):
+    saved = mpi.folder / "saved"
+    earlier = mpi.run(searching(checkpoint="saved", node_limit=10), None).values[0][2]
+    for mark in mpi.folder.glob("busy-*"):
+        mark.unlink()
+    with hub_for(mpi):
+        options = {"checkpoint": "saved", "checkpoint_every": 0.05}
+        a, b, c = at_work(mpi, "a", 2, **options), at_work(mpi, "b", **options), at_work(mpi, "c", **options)
+        until(lambda: saved_nodes(saved) > earlier)
+        os.kill(a.pid(1), signal.SIGTERM)
+        a.finish(75)
+        os.kill(b.pid(0), signal.SIGINT)
+        [(status, value, nodes, bound)] = b.finish().values
+        assert status == "interrupted" and bound <= 0 <= value and nodes <= saved_nodes(saved)
+        assert c.process.poll() is None
+        os.kill(c.pid(0), signal.SIGINT)
+        assert c.finish().values[0][2] == saved_nodes(saved)
+        refused = start(mpi, "d", searching(SIZE + 1, checkpoint="saved")).finish("failure")
+        assert "saved is the checkpoint of another problem" in refused.stderr
+    assert [path.name for path in mpi.folder.glob("saved*")] == ["saved"]
+    (mpi.folder / "hurry").touch()
+    assert finish(mpi, mpi.start(searching(checkpoint="saved"))) == {WHOLE}
+
+
+def test_the_hub_writes_no_checkpoint_where_the_program_has_not(tmp_path):
+    from synchro.balance.across.ledger import Refused
+    from synchro.search.ledger import SearchLedger, entry
+
+    ledger = SearchLedger("one", {"checkpoint": str(tmp_path / "saved")}, 1, print)
+    with pytest.raises(Refused, match="does not see the folder"):
+        ledger.begin((entry(0, "root"), {}, "abc"))
+    assert not list(tmp_path.iterdir())
+
+
+def solving(mpi, *arguments):
+    return mpi.command(*SYNCHRO, "solve", *arguments, "--json")
+
+
+def test_solve_with_apps_gives_the_published_optima(mpi, shared):
+    job = solving(mpi, "tsp", shared / "tsplib/gr120.tsp", "-n", 1, "--apps", 2, "--tour", "tour").finish()
+    result = json.loads(job.stdout)
+    assert (result["status"], result["value"], result["bound"]) == ("optimal", 6942, 6942)
+    assert sorted(result["solution"]) == list(range(1, 121)) and (mpi.folder / "tour").exists()
+    assert len(result["apps"]) == 2 and sum(app["nodes"] for app in result["apps"]) == result["nodes"]
+    assert job.stderr.splitlines()[-1].split()[3:6] == ["6942", "6942", "0.00%"]
+    file = shared / "knapsack/pisinger-csv/knapPI_11_20_1000.csv"
+    optima = [int(line.split()[1]) for line in file.read_text().splitlines() if line.startswith("z ")]
+    results = json.loads(solving(mpi, "knapsack", file, "-n", 1, "--apps", 2).finish().stdout)
+    assert [(each["status"], each["value"]) for each in results] == [("optimal", value) for value in optima]
+
+
+def test_solve_with_apps_outlives_a_program_and_keeps_ctrl_c_checkpoints_and_time_limits(mpi):
+    mpi.command(sys.executable, "-m", "synchro.apps.tsp.generate", 300, "made.tsp").finish()
+    arguments = ["tsp", "made.tsp", "-n", 1, "--apps", 2, "--checkpoint", "saved"]
+    job = solving(mpi, *arguments)
+    job.until(lambda: "%" in job.stderr)
+    for process in job.processes():
+        if process.environ().get("SYNCHRO_NAME") == "app-1" and "synchro.launchers.rank" in process.cmdline()[:4]:
+            process.kill()
+            break
+    job.until(lambda: "app-1 has ended without a result" in job.stderr)
+    job.process.send_signal(signal.SIGINT)
+    stopped = json.loads(job.finish(75).stdout)
+    resumed = json.loads(solving(mpi, *arguments, "--time-limit", 0).finish().stdout)
+    assert (stopped["status"], resumed["status"]) == ("interrupted", "time_limit")
+    assert resumed["bound"] <= resumed["value"] <= stopped["value"] and resumed["nodes"] >= stopped["nodes"] > 0
+    assert stopped["bound"] <= resumed["value"]
+
+
+def test_the_example_of_a_search(mpi):
+    alone = mpi.command(sys.executable, EXAMPLES / "tour.py", 11)
+    hub = plain_hub(mpi, "--expect", "a", "--expect", "b")
+    launchers = {"a": [*SYNCHRO, "run", "-n", 1], "b": [*mpiexec(2), sys.executable]}
+    jobs = [
+        mpi.command(*launcher, EXAMPLES / "tour.py", 11, env={"SYNCHRO_HUB": "hub.json", "SYNCHRO_NAME": name})
+        for name, launcher in launchers.items()
+    ]
+    [answer] = {job.finish().stdout.split(":")[0] for job in [alone, *jobs]}
+    assert answer.endswith("is optimal") and all("visited" in job.stdout for job in jobs)
+    hub.finish()
+
+
+def test_the_example_of_a_late_helper(mpi):
+    job = mpi.command(sys.executable, EXAMPLES / "late_helper.py", 150).finish()
+    first, second = job.stdout.splitlines()
+    assert first == second and first.startswith(f"the sum is {sum(n * n for n in range(150))};")
