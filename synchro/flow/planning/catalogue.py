@@ -10,6 +10,7 @@ from synchro.flow.planning.composing import compose
 from synchro.flow.planning.needs import Needs
 from synchro.flow.planning.operation import Goal, Operation, label
 from synchro.flow.planning.values import PlanningError
+from synchro.flow.refs import Ref
 
 if TYPE_CHECKING:
     from synchro.flow.builder import Flow
@@ -110,6 +111,12 @@ class _Supply:
         if isinstance(given, str) or not isinstance(given, Iterable):
             raise PlanningError(f"{given!r} is given; give a list of values, or a dict that has classes as keys")
         for kind, value in given.items() if isinstance(given, Mapping) else ((type(each), each) for each in given):
+            if kind is type:
+                raise PlanningError(f"the class {value.__name__} is given; give a value of it")
+            if isinstance(kind, type) and issubclass(kind, Ref):
+                raise PlanningError(
+                    f"the class of the value of {value!r} is not known; give a dict, {{class: activity}}"
+                )
             if not isinstance(kind, type | str):
                 raise PlanningError(f"{kind!r} is a key of what is given; give a class, or the name of an effect")
             for goal in [kind] if isinstance(kind, str) else kind.__mro__:

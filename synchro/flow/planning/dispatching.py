@@ -257,7 +257,7 @@ class Dispatcher:
             del self.waiting[step.name]
             self.started(step.name, slot._replace(start=start))
             if step.affinity:
-                self._matcher.homes[step.affinity] = slot.resource.name
+                self._matcher.settle(step.affinity, slot.resource.name)
         decisions.starts.append(unit)
         return True
 

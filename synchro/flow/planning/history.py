@@ -41,7 +41,10 @@ class Ledger:
         self._due = time.monotonic() + _INTERVAL
 
     def add(self, activity: str, resource: str, seconds: float, ok: bool) -> None:
-        self._attempts.append((kind_of(self._flow, activity), resource, seconds, ok))
+        self.file(kind_of(self._flow, activity), resource, seconds, ok)
+
+    def file(self, kind: str, resource: str, seconds: float, ok: bool) -> None:
+        self._attempts.append((kind, resource, seconds, ok))
         if time.monotonic() > self._due:
             self.write()
 

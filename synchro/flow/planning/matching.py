@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -50,8 +51,19 @@ class Matcher:
         self.settings = Settings()
         self.suspect: dict[str, float] = {}
         """Resources that every activity shuns, and until when."""
+        self._residents: Counter[str] = Counter()
         self._user = _user()
         self._matched: dict[tuple[Way, ...], list[Option]] = {}
+
+    def settle(self, group: str, resource: str) -> None:
+        self.homes[group] = resource
+        self._residents[group] += 1
+
+    def unsettle(self, group: str) -> None:
+        """A member was refused. A group of which nothing else has started is free to go elsewhere."""
+        self._residents[group] -= 1
+        if self._residents[group] <= 0:
+            self.homes.pop(group, None)
 
     def refresh(self, steps: Iterable[Step], now: float) -> None:
         """Brings the predictions up to date."""

@@ -3,14 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 from synchro.flow.planning.needs import Needs
 from synchro.flow.planning.values import PlanningError, names
 
 Goal = type | str
 """A value of a class, or an effect."""
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +39,8 @@ class Operation:
     def described_by(
         cls, function: Callable[..., Any], requires: Iterable[str], effects: Iterable[str], needs: Needs
     ) -> "Operation":
+        if not inspect.isfunction(function):
+            raise PlanningError(f"{function!r} is not a function; an operation takes its name from one")
         name = function.__name__
         try:
             signature = inspect.signature(function, eval_str=True)
@@ -89,18 +90,18 @@ class Operation:
         return fitting[0]
 
     def implementation(
-        self, *, cores: int = 1, ranks: int | None = None, **needs: Any
-    ) -> Callable[[Function], Function]:
+        self, function: Callable[..., Any] | None = None, /, *, cores: int = 1, ranks: int | None = None, **needs: Any
+    ) -> Any:
         """Decorates another function that does the same, with the same parameters."""
         own = Needs(**needs)
         if own.affinity or own.together:
             raise PlanningError(f'affinity and together belong to the operation "{self.name}", not an implementation')
 
-        def add(function: Function) -> Function:
+        def add(function: Callable[..., Any]) -> Callable[..., Any]:
             self.add(function, cores, ranks, own)
             return function
 
-        return add
+        return add(function) if function else add
 
     def add(self, function: Callable[..., Any], cores: int, ranks: int | None, needs: Needs) -> None:
         name = function.__name__

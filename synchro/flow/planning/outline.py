@@ -60,7 +60,9 @@ class Outline:
         self._members: dict[str | None, list[Node]] = defaultdict(list)
         self._gangs: dict[tuple[str, str], list[str]] = defaultdict(list)
         for node in self._nodes.values():
-            self._members[node.parent].append(node)
+            around = node.name.rpartition("/")[0]
+            if around == node.parent or around not in self._nodes:  # or it is a handler's, and will seldom run
+                self._members[node.parent].append(node)
             if label := self.step(node.name, node.name, node.kind, node.cores, node.hints).together:
                 self._gangs[_scope(node.name), label.removeprefix(_scope(node.name))].append(
                     node.name.rpartition("/")[2]
@@ -144,7 +146,8 @@ class Outline:
                     step.ways, step.seconds = (), node.hints.get("seconds", 0)
                 ends[node.name] = name
             sizes = node.hints.get("bytes", {})
-            step.parents = {ends[each]: sizes.get(each) or self._output(ends[each]) for each in node.after} or first
+            before = [each for each in node.after if each in ends]
+            step.parents = {ends[each]: sizes.get(each) or self._output(ends[each]) for each in before} or first
         return list(ends.values())
 
     def _expand_cases(self, node: Node, name: str) -> str:

@@ -33,6 +33,8 @@ class Planner:
             found = [Resource(launcher, launcher, slots, described=False)]
         elif isinstance(resources, int) or (isinstance(resources, str) and resources.lstrip("-").isdecimal()):
             found = [replace(each, launcher=launcher) for each in equal_resources(int(resources))]
+        elif launcher != "local":
+            raise PlanningError(f'{resources} names the launcher of each resource; put launcher = "{launcher}" there')
         else:
             self.file = Path(resources).absolute()
             found = read_resources(self.file)

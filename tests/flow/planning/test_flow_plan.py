@@ -2,8 +2,10 @@
 
 import csv
 import json
+import os
 
 import pytest
+from jobs import SYNCHRO
 from plan_cases import EQUAL, UNEQUAL, trace
 from plan_checker import check, textbook_heft
 
@@ -53,11 +55,14 @@ def test_every_trace_of_every_version(shared, plan, tmp_path):
 def test_one_resource_takes_the_sum_and_many_take_the_critical_path(shared, plan):
     for path, answer in answers(shared).items():
         if int(answer["tasks"]) < 60:
-            assert plan(path, "--resources", 1, "--json")["makespan"] == pytest.approx(float(answer["sum_runtime_s"]))
+            assert plan(path, "--resources", 1, "--json")["makespan"] == pytest.approx(
+                float(answer["sum_runtime_s"]), abs=1e-3
+            )
             found = plan(path, "--resources", 60, "--json")
             seconds = {row["task"]: row["end"] - row["start"] for row in found["schedule"]}
             along = sum(seconds[name] for name in found["critical_path"])
-            assert found["makespan"] == pytest.approx(along) == float(answer["critical_path_s"])
+            assert found["makespan"] == pytest.approx(along)
+            assert round(along, 3) == float(answer["critical_path_s"])
 
 
 def test_a_dag(shared, plan):
@@ -115,3 +120,34 @@ def test_a_scheduler_of_ones_own(plan, tmp_path):
 def test_what_is_refused(plan, tmp_path, words, message):
     (tmp_path / "narrow.toml").write_text("[narrow]\ncores = 2")
     assert message in plan(*words.split(), status=2)
+
+
+FLOW = """
+import sys, synchro.flow.handlers, helper
+print("building")
+flow = synchro.Flow()
+def work(flow, n):
+    return flow.command("touch ran", name="work", needs={"seconds": 10})
+size = flow.command("touch ran", name="size", cores=2, needs={"seconds": 1, "output": "5 MB"})
+size.on("failure", synchro.flow.handlers.compensate("true"), synchro.flow.handlers.fail())
+far = flow.command("touch ran", name="far", after=size, needs={"seconds": 1, "resource": "b"})
+wide = flow.sweep(work, {"n": range(int(sys.argv[1]))}, name="wide", after=far, width=2)
+flow.subflow(work, 0, name="part", after=flow.sleep(100, after=wide))
+flow.sweep(work, {"n": size}, name="open")
+flow.run()
+"""
+
+
+def test_a_python_flow_is_planned_and_nothing_is_run_or_written(mpi):
+    files = {"f.py": FLOW, "helper.py": "", "r.toml": '[a]\ncores = 2\n[b]\ncores = 1\nbandwidth = "1 MB/s"'}
+    for name, text in files.items():
+        (mpi.folder / name).write_text(text)
+    words, env = [*SYNCHRO, "flow", "plan", "f.py", "--resources", "r.toml", "--json"], {"PYTHONDONTWRITEBYTECODE": ""}
+    found = json.loads(mpi.command(*words, "--arg", 3, env=env).finish().stdout)
+    starts = {row["task"]: row["start"] for row in found["schedule"]}
+    del starts["open/work"]
+    assert starts == {"size": 0, "far": 6, "wide/0/work": 7, "wide/1/work": 7, "wide/2/work": 17, "part/work": 127}
+    assert found["open_ended"] == ["open"] and found["makespan"] == 137
+    assert {file.name for file in mpi.folder.iterdir() if file.suffix not in (".out", ".err")} == files.keys()
+    assert not os.path.exists(os.environ["SYNCHRO_HISTORY"])
+    assert "has over 250,000 activities" in mpi.command(*words, "--arg", 10**7).finish(2).stderr

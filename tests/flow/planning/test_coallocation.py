@@ -1,0 +1,80 @@
+"""Coupled programs on the real launchers. They meet at a named pipe, so one that started alone would never end."""
+
+import os
+import time
+from datetime import datetime
+
+from synchro import Flow
+
+CLUSTER = '[cluster]\nlauncher = "slurm:poll=0.2"\ncores = 4\nspeed = 100\n'
+SAY = "echo $SLURM_JOB_ID $SLURM_JOB_RESERVATION"
+
+
+def couple(flow, label, after=(None, None), **needs):
+    os.mkfifo(label)
+    needs["together"] = label
+    ends = {"writes": f"echo > {label}; {SAY}", "reads": f"read _ < {label}; {SAY}"}
+    return [
+        flow.command(line, name=f"{label}-{end}", needs=needs, after=before)
+        for (end, line), before in zip(ends.items(), after, strict=True)
+    ]
+
+
+def test_two_groups_that_each_need_every_resource_take_turns(run):
+    flow = Flow()
+    early = flow.command("true")
+    late = flow.command("true", after=early)
+    couple(flow, "x", (early, late))
+    couple(flow, "y", (late, early))
+    done = run(flow, "[a]\n[b]")
+    assert done.ok and all(sorted(done.where[f"{g}-writes"] + done.where[f"{g}-reads"]) == ["a", "b"] for g in "xy")
+
+
+def test_each_case_of_a_sweep_is_a_group_of_its_own(run):
+    def case(flow, pipe):
+        flow.command(["sh", "-c", "echo $0 > $0", pipe], needs={"together": "pair"})
+        return flow.command(["cat", pipe], needs={"together": "pair"})
+
+    flow = Flow()
+    pipes = flow.command("mkfifo p q r && echo p q r", parse=str.split)
+    heard = flow.sweep(case, {"pipe": pipes})
+    assert run(flow, slots=3).result[heard] == ["p", "q", "r"]
+
+
+def test_when_a_member_fails_the_others_are_stopped_and_a_retry_starts_all_again(run):
+    flow, pair = Flow(), {"together": "pair"}
+    os.mkfifo("pipe")
+    flow.command("mkdir once && exit 1; echo hello > pipe", name="writes", needs=pair, retries=1)
+    reads = flow.command("cat pipe", name="reads", needs=pair)
+    done = run(flow, slots=2)
+    assert done.result[reads] == "hello"
+    assert [[each.state for each in done.attempts[name]] for name in ("writes", "reads")] == [
+        ["failed", "done"],
+        ["interrupted", "done"],
+    ]
+
+
+def test_a_member_does_not_start_without_the_others(run):
+    flow = Flow()
+    couple(flow, "x", (flow.command("false"), None))
+    done = run(flow, slots=2)
+    assert list(done.where) == ["false"] and 'with task "x-writes", which will not start' in done.errors["x-reads"]
+
+
+def test_a_group_shares_one_slurm_job_in_its_reservation_at_its_start_time(run, slurm):
+    flow, name, start = Flow(), slurm.reserve(cores=4), int(time.time()) + 2
+    members = couple(flow, "x")
+    done = run(flow, f'{CLUSTER}reservation = "{name}"\nstart = {datetime.fromtimestamp(start).isoformat()}')
+    assert not done.errors
+    assert {done.result[each] for each in members} == {f"{slurm.submitted()[0]} {name}"}
+    assert all(attempt.start >= start for (attempt,) in done.attempts.values())
+
+
+def test_a_refused_reservation_falls_back_to_the_next_plan(run, slurm):
+    flow = Flow()
+    couple(flow, "x", affinity="home")
+    flow.command("true", name="bound", needs={"resource": "cluster"})
+    done = run(flow, f'{CLUSTER}reservation = "absent"\n[laptop]\ncores = 2')
+    assert done.where == {"x-writes": ["cluster", "laptop"], "x-reads": ["cluster", "laptop"], "bound": ["cluster"]}
+    assert list(done.errors) == ["bound"] and "on cluster, it was refused" in done.errors["bound"]
+    assert "reservation" in done.errors["bound"]
