@@ -18,7 +18,7 @@ def time_budget(seconds: float | None = None, margin: float | None = None, signa
     The margin is by default a tenth of the time, and at most five minutes. With neither limit it never
     signals, so one script serves on a laptop and on a cluster.
     """
-    if seconds is not None and not seconds > 0:
+    if seconds is not None and (isinstance(seconds, str) or not seconds > 0):
         raise ValueError(f"time_budget needs a positive number of seconds, not {seconds!r}")
     if margin is not None and not 0 <= margin < (seconds or math.inf):
         raise ValueError(f"time_budget needs a margin of 0 or more, and below its seconds, not {margin!r}")

@@ -93,13 +93,19 @@ def converged(field: str = "residual", below: float = 1e-8, signal: str = "stop"
         # The length of the streak that ends at each step, counted no further than matters.
         good = everyone(changes)
         index = np.arange(1, len(good) + 1)
-        last_bad = np.maximum.accumulate(np.where(good, -(changes.previous or 0), index))
-        return np.asarray(np.minimum(index - last_bad, steps))
+        last_bad = np.maximum.accumulate(np.where(good, -max(0, changes.previous or 0), index))
+        # -1 where only members that have never reported the field stand in the way.
+        reporters = changes.count(changes.has(field))
+        unmet = ~good & (reporters > 0) & (changes.count(passes(changes, field, small)) == reporters)
+        return np.asarray(np.minimum(index - last_bad, steps) - unmet)
 
     @predicate(on="step", watch=watch, name="converged")
     def act(state: State, control: Control) -> None:
         if control.watched == steps:
             control.signal(signal, state.step)
+        elif control.watched < 0 and not control.memory:
+            silent = control.memory["silent"] = list(state.members[~state.has(field) & ~state.finished])
+            control.say(f'converged waits for the members {silent[:8]}, which have never reported "{field}"')
 
     return act
 

@@ -6,7 +6,7 @@ from copy import deepcopy
 from typing import Any
 
 from synchro.core import codec
-from synchro.core.events import SECOND, Confirmed, Event, Handled, Leave, Report, Signal, Step, Upward
+from synchro.core.events import SECOND, Confirmed, Event, Handled, Leave, Notice, Report, Signal, Step, Upward
 from synchro.core.synchronizer import Synchronizer
 from synchro.runtime.plan import Source, as_sources, load
 
@@ -39,6 +39,8 @@ class Trial:
         """All so far."""
         self.upward: list[Mapping[str, Any]] = []
         """What the predicates have reported to the hub."""
+        self.said: list[str] = []
+        """What would have gone to standard error."""
 
     def report(self, member: int, /, **fields: Any) -> list[Signal]:
         """The member reports these fields."""
@@ -113,6 +115,7 @@ class Trial:
         confirmations = (Confirmed(member, time) for member in self._members)
         commands = self._core.handle(*events, *confirmations, now=time)
         self.upward += [command.values for command in commands if isinstance(command, Upward)]
+        self.said += [command.text for command in commands if isinstance(command, Notice)]
         signals = [command for command in commands if isinstance(command, Signal)]
         for signal in signals:
             signal.data = codec.decode(signal.encoded)  # as a rank would get it

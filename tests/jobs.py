@@ -114,6 +114,10 @@ class Job:
     def kill(self):
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
+                for region in process.memory_maps():
+                    if region.path.startswith("/dev/shm/mpich_"):  # a killed MPICH leaves these in memory for good
+                        Path(region.path).unlink(missing_ok=True)
+            with contextlib.suppress(psutil.Error):
                 process.kill()
         self.process.wait()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from synchro.core import codec
 from synchro.core.errors import suggest
-from synchro.core.events import NEVER, SECOND, Signal, Tell, Upward
+from synchro.core.events import NEVER, SECOND, Notice, Signal, Tell, Upward
 from synchro.core.predicate import Predicate
 from synchro.core.rows import Rows
 from synchro.core.state import State
@@ -112,6 +112,10 @@ class Control:
             time = int((rows.records["time"] + rows.records["error"]).max())
         self._synchronizer.emit(Upward(fields, time))
 
+    def say(self, text: str) -> None:
+        """Tells the user something, on standard error."""
+        self._synchronizer.emit(Notice(text))
+
     def tell(self, name: str, data: Any = None) -> None:
         """Sends a message to the hub's listener of that name; does nothing without a hub."""
         self._synchronizer.emit(message(name, data))
@@ -143,6 +147,7 @@ class Attachment:
         self.handled: dict[int, int] = {}
         """With `settle`: by when each member had handled the last signals."""
         self.skipped = False
+        self._has_spoken = False
         self.state: State | None = None
         """What the present call was given."""
         self.rows: Rows | None = None
@@ -155,10 +160,19 @@ class Attachment:
         if afresh or predicate.settle:
             self.standing = frozenset()
         try:
-            predicate.function(state, self.control)
+            verdict = predicate.function(state, self.control)
         except Exception as error:
             error.add_note(f"in the predicate {predicate.name}")
             raise
+        if verdict is not None and not self._has_spoken:
+            self._heed(verdict)
         if self.signalled or self.standing:
             self.retired = predicate.once and bool(self.signalled)
             self.standing, self.signalled = frozenset(self.signalled), []
+
+    def _heed(self, verdict: object) -> None:
+        """The word "predicate" suggests that a true result would do something."""
+        if isinstance(verdict, bool | np.bool_) and verdict:
+            self._has_spoken = True
+            if not self.signalled:
+                self.control.say(f"{self.predicate.name} returned True, which does nothing; call control.signal(name)")

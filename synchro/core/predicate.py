@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, overload
 
-from synchro.core.errors import suggest
+from synchro.core.errors import SynchroError, suggest
 
 if TYPE_CHECKING:
     from synchro.core.control import Control
@@ -52,7 +52,11 @@ class Predicate:
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError(f"the predicate {self.name} must be a plain function, without async or yield")
         try:
-            inspect.signature(function).bind("state", "control")
+            signature = inspect.signature(function)
+            if signature.return_annotation in (Predicate, "Predicate"):
+                raise SynchroError(f"{self.name} makes a predicate; call it, as in {self.name}(...)")
+            if [*signature.bind("state", "control").arguments] == ["control", "state"]:
+                raise TypeError
         except TypeError:
             raise TypeError(f"the predicate {self.name} must be a function of (state, control)") from None
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
 from mpi4py import MPI
@@ -19,7 +19,7 @@ from synchro.core.errors import Cancelled, SynchroError
 from synchro.core.fields import Schema
 from synchro.core.rows import Array
 from synchro.core.synchronizer import named_regions
-from synchro.runtime import interrupts, world
+from synchro.runtime import failure, interrupts, script, strays, world
 from synchro.runtime.delivery import Scope, Shield
 from synchro.runtime.inbox import Listeners
 from synchro.runtime.launch import take_part
@@ -63,7 +63,7 @@ class App:
         self.name = name or Path(sys.argv[0]).stem or "app"
         self.workers = world.worker_count()
         """How many ranks work. The last rank of the world is the synchronizer."""
-        self.is_worker = MPI.COMM_WORLD.rank < self.workers
+        self.is_worker = world.WORLD.rank < self.workers
         self.cancelled: Cancelled | None = None
         """The cancel that ended `main` on this rank, if one did."""
         self.statistics: dict[str, Any] = {}
@@ -84,15 +84,23 @@ class App:
         """
         if self._run:
             raise SynchroError("this App is already running")
+        _require_one_argument(main, "run()", "comm")
         if inside:
             return self._run_inside(main, inside._running("run(inside=app)"))
         extra = filter(None, os.environ.get("SYNCHRO_PREDICATES", "").split(os.pathsep))
         plan = replace(self._plan, predicates=self._plan.predicates + as_sources(extra))
 
         def work(worker: Worker) -> Result:
+            if worker.rank == 0 and (mistake := strays.stale_size(main)):
+                failure.say(mistake)
             return self._execute(main, worker, worker.meeting.comm, worker.meeting.private, None)
 
         return take_part(plan, work, lambda statistics: setattr(self, "statistics", statistics))
+
+    def run_rest(self) -> NoReturn:
+        """Runs the rest of the calling script as `main`, with the workers as MPI.COMM_WORLD, and then exits."""
+        self.run(script.rest_of(sys._getframe(1)))
+        sys.exit()
 
     def _run_inside(self, main: Callable[[MPI.Intracomm], Result], outer: Run) -> Result:
         import cloudpickle
@@ -166,6 +174,7 @@ class App:
 
         def decorate(handler: Handler) -> Handler:
             _require_plain(handler, "@app.on")
+            _require_one_argument(handler, "@app.on", "data")
             table = self._listeners.aligned_handlers if aligned else self._listeners.handlers
             table[name] = [*table.get(name, ()), handler]
             if self._run:
@@ -226,7 +235,7 @@ class App:
     def safepoint(self, *names: str) -> dict[str, Any]:
         """Collective; ends a step. Gives the data of those of `names` that have arrived, alike on all ranks."""
         for name in names:
-            if name not in self._listeners.aligned:
+            if type(name) is not str or name not in self._listeners.aligned:
                 self._listen(name, True)
         return self._running("safepoint()").safepoint(names)
 
@@ -262,6 +271,17 @@ class App:
 def _require_plain(function: Callable[..., Any], decorator: str) -> None:
     if inspect.isgeneratorfunction(function) or inspect.iscoroutinefunction(function):
         raise TypeError(f"{decorator} needs a plain function; a call of {function.__name__} does not run its body")
+
+
+def _require_one_argument(function: Callable[..., Any], taker: str, argument: str) -> None:
+    """Checked now, since the call may not come for hours."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(argument)
+    except ValueError:  # a built-in function that has no signature
+        pass
+    except TypeError:
+        name = getattr(function, "__name__", repr(function))
+        raise TypeError(f"{taker} needs a function of ({argument}), and {name:.80} is not one") from None
 
 
 def _by_field(fields: tuple[str, ...], result: Any, function: Callable[..., Any]) -> dict[str, Any]:

@@ -7,7 +7,8 @@ the doorbell. Where MPI allows no second thread, it only has the main thread do 
 import threading
 from typing import TYPE_CHECKING
 
-from synchro.runtime import failure
+from synchro.core.events import SECOND
+from synchro.runtime import failure, messages
 from synchro.runtime.delivery import LOCK
 from synchro.runtime.doorbell import Sleeper
 from synchro.runtime.hosts import now
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 TAIL = 0.004
 """The longest that it sleeps while rows may be waiting."""
+REVIEW = 2 * SECOND
 
 
 class Background(threading.Thread):
@@ -24,6 +26,7 @@ class Background(threading.Thread):
         super().__init__(name="synchro", daemon=True)
         self._worker = worker
         self._sleeper = Sleeper([worker.meeting.back.fd])
+        self._review_due = now() + REVIEW
         self._alert = self._must_nudge = self._stopping = self._warned = self._front = False
 
     def listen_at_front_door(self) -> None:
@@ -75,6 +78,11 @@ class Background(threading.Thread):
                 worker.nudge(always=True)
             patience = min(TAIL, worker.link.patience()) if bursting else worker.link.patience()
             self._alert = patience <= TAIL
+            if now() >= self._review_due:
+                self._review_due = now() + REVIEW
+                for run in worker.runs.values():
+                    for mistake in run.review():
+                        worker.note(messages.NOTICE, 0, mistake)
         if not self._warned and worker.handler_replaced():
             self._warned = True
             failure.say(

@@ -21,9 +21,10 @@ exits: list[BaseException] = []
 def world() -> Any:
     """The world communicator, if MPI is running and there are other ranks that could be left waiting."""
     mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
-        return mpi.COMM_WORLD
-    return None
+    if not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
+        return None
+    comm = getattr(sys.modules.get("synchro.runtime.world"), "WORLD", mpi.COMM_WORLD)
+    return comm if comm.size > 1 else None
 
 
 def describe(error: BaseException, who: str) -> tuple[str, int]:
@@ -36,6 +37,8 @@ def describe(error: BaseException, who: str) -> tuple[str, int]:
         # The other ranks have not finished, so the job must look neither complete nor checkpointed.
         if isinstance(error.code, int) and error.code % 256 not in (0, CHECKPOINTED):
             status = error.code % 256
+        if "synchro.runtime.world" not in sys.modules:  # before any run, as after a wrong argument
+            return f"synchro: {who} called sys.exit({error.code!r})\n", status
     return f"synchro: {who} {verb}:\n" + explain(error), status
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from synchro.core.control import check_name
 from synchro.core.errors import suggest
+from synchro.runtime.failure import CHECKPOINTED
 
 
 def number_of(name: str | int) -> int:
@@ -29,6 +30,8 @@ def doorbell_signal() -> int:
 
 def translations(os_signals: Mapping[str, str] | None) -> dict[int, str]:
     """The synchro signal for the number of each OS signal."""
+    if not isinstance(os_signals, Mapping | None):
+        raise TypeError(f'os_signals is a dict such as {{"SIGTERM": "checkpoint"}}, not {os_signals!r}')
     numbered = {number_of(name): target for name, target in (os_signals or {}).items()}
     for number, target in numbered.items():
         check_name(target)
@@ -51,6 +54,10 @@ def handling(number: int, handler: Callable[[int, FrameType | None], Any]) -> It
     earlier = signal.signal(number, handler)
     try:
         yield
+    except SystemExit as exiting:
+        if number == signal.SIGTERM and exiting.code == CHECKPOINTED:
+            earlier = signal.SIG_IGN  # Slurm sends another, which would turn the exit status into 143
+        raise
     finally:
         signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
 

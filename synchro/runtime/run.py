@@ -4,8 +4,9 @@ import signal
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from difflib import get_close_matches
 from typing import Any
 
 from mpi4py import MPI
@@ -47,6 +48,8 @@ class Run:
         self._silent: Sequence[int] = ()
         self._sent: Counter[str] = Counter()
         self._ctrl_cs = 0
+        self._untaken: set[str] = set()
+        self._reviewed: set[str] = set()
 
     def execute(
         self, main: Callable[[Any], Any], comm: MPI.Intracomm, opening: Message, os_signals: dict[int, str]
@@ -75,8 +78,8 @@ class Run:
                 raise
             except BaseException as error:
                 worker.fail(error)
-        if exiting:
-            raise exiting
+            if exiting:
+                raise exiting
         return result
 
     def _call_main(self, main: Callable[[Any], Any], comm: MPI.Intracomm) -> Any:
@@ -230,6 +233,15 @@ class Run:
         with LOCK:
             strays = self.inbox.kept.keys() - self.inbox.listeners.names
         return f", and holds signals that nothing takes{suggest(name, strays)}" if strays else ""
+
+    def review(self) -> Iterator[str]:
+        """Likely misspellings among the signals that nothing took since the last review. Call with the lock held."""
+        names = self.inbox.listeners.names
+        earlier, self._untaken = self._untaken, self.inbox.kept.keys() - names
+        for name in (earlier & self._untaken) - self._reviewed:
+            self._reviewed.add(name)
+            if meant := get_close_matches(name, names.copy(), n=1):
+                yield f'nothing has taken the signal "{name}"; the program listens for "{meant[0]}"'
 
     def safepoint(self, names: Sequence[str]) -> dict[str, Any]:
         delivery = self.worker.delivery

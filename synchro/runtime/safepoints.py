@@ -71,7 +71,7 @@ class Safepoints:
         self._worker.await_request(self._pending.Test)
         self._pending = None
         arrived, due, slow, some_leave, some_stay = self._votes
-        self._at_once = bool(slow)
+        self._at_once = bool(slow) or self._comm.size == 1
         if some_leave and some_stay:
             self._agree(0)  # sleeps until all are here, as Split would spin
             earlier = self._comm

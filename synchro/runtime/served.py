@@ -8,6 +8,7 @@ from typing import Any
 from synchro.core import codec
 from synchro.core.errors import suggest
 from synchro.core.events import (
+    NEVER,
     SECOND,
     Ask,
     Batch,
@@ -33,6 +34,7 @@ from synchro.runtime.relay import Above, Debt, Incoming
 from synchro.runtime.shelf import Shelf
 from synchro.runtime.world import Meeting
 
+FIRST_STEP = 10 * SECOND
 WAVE = 5 * SECOND
 """An OS signal that reaches several ranks within this time is one signal."""
 
@@ -72,6 +74,7 @@ class Served:
             shelve=Shelf(),
             precise=bool(folder),
         )
+        self._steps_due = now() + FIRST_STEP if self.core.wants_steps else NEVER
         self._slots = list(meeting.slots.items()) if self.core.wants_confirmations and not number else []
         self.recorder = Recorder(folder, plan.name, self.core, clocks, predicates) if folder else None
 
@@ -106,10 +109,19 @@ class Served:
         if self.recorder:
             self.recorder.events(time, events)
         self.core.handle(*events, now=time)
+        if time >= self._steps_due:
+            self._check_steps()
         if not self.started and self.core.ready:
             self.started = True
             membership = codec.encode(self._above and self._above.membership)
             self._broadcast(messages.START, self.core.wants_steps or bool(self.recorder), membership)
+
+    def _check_steps(self) -> None:
+        counts = self.core.statistics()
+        if counts["seen"]["step"] or counts["reports"] > 20 * self._size:
+            self._steps_due = NEVER
+            if not counts["seen"]["step"]:
+                failure.say("a predicate waits for steps, and none has ended; every rank must call app.safepoint()")
 
     def receive(self, incoming: Incoming, debt: Debt | None) -> bool:
         """Whether an `on_signal` function takes this signal from the hub."""

@@ -59,8 +59,8 @@ class Server:
                     ready = self._turn(ready)
             except BaseException as error:
                 fail(error)
-        if self._exits:
-            raise SystemExit(self._exits[0][0])
+            if self._exits:
+                raise SystemExit(self._exits[0][0])
 
     def _join(self, stack: ExitStack) -> None:
         if above := relay.join(self._plans[0].name):
@@ -157,6 +157,8 @@ class Server:
             self._open(source, number, *message[2:])
         elif kind == messages.WAITING:
             self._note_waiting(source, message[2])
+        elif kind == messages.NOTICE:
+            self._say_once(message[2])
         elif kind == messages.INTERRUPTED:
             self._unaware.discard(source)
             if not self._unaware and not self._exits:

@@ -22,6 +22,8 @@ from synchro.runtime.wire import Wire
 
 Value = TypeVar("Value")
 
+WORLD = MPI.COMM_WORLD
+"""The real one, also while `run_rest` has put the workers in its place."""
 MAX_STREAMS = 256
 _CARD = 512
 _LAUNCHERS = {
@@ -34,7 +36,7 @@ _LAUNCHERS = {
 
 def worker_count() -> int:
     """The last rank is the synchronizer, unless it is the only one."""
-    return max(1, MPI.COMM_WORLD.size - 1)
+    return max(1, WORLD.size - 1)
 
 
 def threads_allowed() -> bool:
@@ -45,7 +47,7 @@ def check_launch() -> None:
     """Ends a job whose launcher does not match the MPI library, and so made every process rank 0."""
     environment = dict(os.environ)
     os.environ.pop("SYNCHRO_WORLD_SIZE", None)  # it does not hold for what a rank starts
-    if MPI.COMM_WORLD.size > 1 or "SLURM_PTY_PORT" in environment:  # the latter: a shell from srun --pty
+    if WORLD.size > 1 or "SLURM_PTY_PORT" in environment:  # the latter: a shell from srun --pty
         return
     for name in _LAUNCHERS:
         if (size := environment.get(name, "1")) != "1":
@@ -92,13 +94,12 @@ def duplicate(comm: MPI.Intracomm, wait: Callable[[Callable[[], bool]], object] 
 @cache
 def _communicators() -> list[MPI.Intracomm]:
     """For the link, the program, safepoints, and runs inside others. MPI has only so many, so they are kept."""
-    world = MPI.COMM_WORLD
-    control = duplicate(world)
-    if world.size > 1:
+    control = duplicate(WORLD)
+    if WORLD.size > 1:
         # In its first such call mpi4py holds the GIL. Made by mistake in a run, that could not even be reported.
-        world.allreduce(0)
-    works = world.rank < worker_count()
-    workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, world.rank))
+        WORLD.allreduce(0)
+    works = WORLD.rank < worker_count()
+    workers = MPI.Intracomm(control.Split(0 if works else MPI.UNDEFINED, WORLD.rank))
     return [control, workers, *(duplicate(workers) if works else workers for _ in range(2))]
 
 
@@ -113,7 +114,7 @@ def _answer_roll_call(pid: int) -> None:
     """Tells ranks that start another run that this one has gone. It also sleeps, where MPI_Finalize spins."""
     if os.getpid() == pid and failure.world():
         failure.flush_output()
-        if any(exchange(MPI.COMM_WORLD, None)):
+        if any(exchange(WORLD, None)):
             time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
     if os.getpid() == pid:
         relay.leave()  # only now is it known that no rank has failed
@@ -126,9 +127,8 @@ class Meeting:
     """Collective: all that this rank needs for one run. Alone, it holds the synchronizer's link too."""
 
     def __init__(self) -> None:
-        world = MPI.COMM_WORLD
-        self.rank = world.rank
-        self.alone = world.size == 1
+        self.rank = WORLD.rank
+        self.alone = WORLD.size == 1
         self.workers = worker_count()
         cards = self._roll_call()
         places = [hosts.Place(*card[0]) for card in cards]
@@ -180,7 +180,7 @@ class Meeting:
         waiting_for = f"rank {self.rank} has waited a minute for the others to call run()"
         streams = sys.platform == "linux" and os.environ.get("SYNCHRO_LINK") != "mpi"
         first_or_last = self.rank in (0, self.workers)
-        cards = exchange(MPI.COMM_WORLD, (tuple(hosts.here()), threads_allowed(), streams), waiting_for * first_or_last)
+        cards = exchange(WORLD, (tuple(hosts.here()), threads_allowed(), streams), waiting_for * first_or_last)
         if gone := [rank for rank, card in enumerate(cards) if card is None]:
             error = SynchroError(f"{listed(gone)} exited, but every rank must call run()")
             turn = sum(card is not None for card in cards[: self.rank])

@@ -282,3 +282,13 @@ def test_ranks_with_different_fields_are_refused(mpi):
 def test_importing_synchro_initialises_no_mpi():
     code = "import sys; from synchro import testing, recording, predicates; print('mpi4py.MPI' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
+
+
+def test_a_second_sigterm_leaves_a_checkpointed_job_its_status(mpi):
+    def program():
+        try:
+            synchro.App({}, os_signals={"SIGTERM": "checkpoint"}).run(lambda comm: sys.exit(75))
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    assert mpi.run(program, status=None).status == 75

@@ -1,9 +1,15 @@
 """The usual mistakes. Each is named, at the line of the program that made it."""
 
+import contextlib
 import sys
 
 import pytest
-from jobs import mpiexec
+from jobs import SYNCHRO, mpiexec
+
+import synchro
+from synchro.core.errors import SynchroError
+from synchro.predicates import converged, time_budget
+from synchro.testing import Trial
 
 HEAD = """\
 import sys
@@ -67,3 +73,99 @@ def test_a_traceback_shows_the_programs_frames_alone(mpi):
     assert f'mine.py", line {LINE}, in main' in error
     assert 'did you mean "residual"?' in error
     assert error.count("File ") == 1
+
+
+def test_a_size_that_counts_the_synchronizer_is_named(mpi):
+    script = HEAD.replace("ring =", "rank, size = world.Get_rank(), world.Get_size()\nring =") + "app.run(main)"
+    (mpi.folder / "mine.py").write_text(script)
+    error = mpi.command(*SYNCHRO, "run", "-n", 2, "mine.py").finish().stderr
+    assert error.count("world.Get_size() at mine.py, line 10, counts the synchronizer") == 1
+
+
+PORTED = """\
+from __future__ import annotations
+import sys
+import synchro
+from mpi4py import MPI
+from synchro.predicates import converged
+early = MPI.COMM_WORLD
+app = synchro.App({"residual": 1.0}, converged())
+app.run_rest()
+from mpi4py.MPI import COMM_WORLD as comm
+
+def improve(x: Unknown):
+    return x / 2
+
+if __name__ == "__main__":
+    x = 1.0
+    while not app.safepoint("stop"):
+        app.report(residual=(x := improve(x)))
+    sizes = comm.gather((comm.size, early.allreduce(1), MPI.COMM_WORLD.Create_cart([comm.size]).size))
+    if comm.rank == 0:
+        print(sizes)
+    MPI.Finalize()
+    eval(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(("workers", "end", "status"), [(2, "0", 0), (2, "exit(75)", 75), (1, "1/0", 1), (0, "0", 0)])
+def test_the_rest_of_a_script_runs_with_the_workers_as_its_world(mpi, workers, end, status):
+    (mpi.folder / "mine.py").write_text(PORTED)
+    job = mpi.command(*([*SYNCHRO, "run", "-n", workers] if workers else [sys.executable]), "mine.py", end)
+    assert job.finish(status).stdout == f"{[(size := max(1, workers),) * 3] * size}\n"
+    assert ('mine.py", line 22' in job.stderr) if status == 1 else ("synchro:" not in job.stderr)
+
+
+def test_run_rest_elsewhere_is_refused(mpi):
+    assert "must stand alone on an unindented line" in start(mpi, "app.run_rest()").finish(1).stderr
+
+
+def test_a_misspelt_signal_and_a_missing_safepoint_are_named_during_the_run(mpi):
+    def program():
+        from synchro.runtime import background, served
+
+        background.REVIEW = served.FIRST_STEP = 10**8
+        app = synchro.App({"residual": 1.0}, [converged(), lambda state, control: control.signal("checkpoint")])
+
+        def main(comm):
+            while True:
+                app.report(residual=0.0)
+                with contextlib.suppress(TimeoutError):
+                    app.wait("chekpoint", 0.01)
+
+        app.run(main)
+
+    job = mpi.start(program)
+    job.until(lambda: "every rank must call app.safepoint()" in job.stderr and "listens for" in job.stderr)
+    assert job.stderr.count('nothing has taken the signal "checkpoint"; the program listens for "chekpoint"') == 1
+
+
+def test_what_would_fail_only_later_is_refused_at_once(mpi):
+    def program():
+        app = synchro.App({})
+        for mistake, message in [
+            (lambda: app.on("stop")(lambda: None), r"@app.on needs a function of \(data\)"),
+            (lambda: app.run(lambda: None), r"run\(\) needs a function of \(comm\)"),
+            (lambda: app.safepoint(["stop"]), "the name of a signal is a string"),
+            (lambda: synchro.App({}, os_signals=["SIGTERM"]), "os_signals is a dict such as"),
+            (lambda: synchro.App({}, converged), r"converged makes a predicate; call it"),
+            (lambda: synchro.App({}, lambda control, state: None), r"a function of \(state, control\)"),
+            (lambda: time_budget("12:00:00"), "a positive number of seconds, not '12:00:00'"),
+        ]:
+            with pytest.raises((TypeError, ValueError, SynchroError), match=message):
+                mistake()
+
+    mpi.run(program, None)
+
+
+def test_a_predicate_that_can_never_act_says_why():
+    def is_small(state, control):
+        return state["residual"].min() < 1
+
+    trial = Trial(3, {"residual": 1.0}, [is_small, converged()])
+    for _ in range(3):
+        trial.step({"residual": 0.0}, {}, {})
+    assert trial.said == [
+        "is_small returned True, which does nothing; call control.signal(name)",
+        'converged waits for the members [1, 2], which have never reported "residual"',
+    ]
