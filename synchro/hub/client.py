@@ -212,7 +212,9 @@ class Client:
             self._settle_in(codec.decode(body), messages)
         elif self._welcomed:
             self._channel.acknowledge(acknowledged)
-            if kind == protocol.DATA and self._channel.accept(number, len(frame), now):
+            if kind == protocol.ACK and self._channel.ack_due < inf:  # a hub that is closing waits for ours
+                self._channel.ack_due = now
+            elif kind == protocol.DATA and self._channel.accept(number, len(frame), now):
                 self._paced = self.held_until = 0.0  # the next report may answer this, and someone be waiting
                 for message in codec.decode(body):
                     if message[0] == protocol.PACE:

@@ -14,6 +14,7 @@ from zmq.utils import z85
 
 from synchro.core import codec
 from synchro.core.errors import HubError
+from synchro.core.roster import MAX_MEMBERS
 from synchro.hub import keys, protocol, sockets
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
@@ -22,7 +23,7 @@ from synchro.runtime import hosts
 MAX_BACKLOG = 1 << 30
 MAX_TURN = 2000
 """Frames read in one turn, so that a flood cannot keep the predicates from theirs."""
-CHECK, RECHECK = 5.0, 0.05
+CHECK, RECHECK, FAREWELL = 5.0, 0.05, 5.0
 _IN, _EVENTS, _MORE = int(zmq.POLLIN), int(zmq.EVENTS), int(zmq.RCVMORE)
 _DONTWAIT, _FIRST_PART = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
 
@@ -73,7 +74,9 @@ class Gate:
         self._refusals: dict[str, str] = {}
         self._unflushed: set[Attempt] = set()
         self._acks_due = inf
+        self._closing = False
         self._check_due = self._recheck_due = inf
+        sockets.allow(MAX_MEMBERS)
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         # Bound first, and answered in our own loop: without it, CURVE would let in any key.
         self._guard = context.socket(zmq.REP)
@@ -84,10 +87,10 @@ class Gate:
         socket.zap_domain, socket.router_mandatory, socket.backlog = b"synchro", 1, 1024
         socket.maxmsgsize = 2 * protocol.MAX_FRAME  # above ours, so that the sender can be told why
         sockets.tune(socket, patience)
-        socket.linger = 200  # for the last acknowledgements
+        socket.linger = 200  # for the last signals
         self._partings = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         # The guard goes last, so that no one slips in meanwhile.
-        self.close = sockets.closer(self, socket, self._partings, self._guard)
+        self._close = sockets.closer(self, socket, self._partings, self._guard)
         self._listened = [(each, _IN) for each in (socket, self._guard, self._partings)]
         for port in ports:
             try:
@@ -96,25 +99,27 @@ class Gate:
                 return
             except zmq.ZMQError as error:
                 reason = zmq.strerror(error.errno or 0)
-        self.close()
+        self._close()
         raise HubError(f"cannot listen on {bind}{f', port {port}' * bool(port)}: {reason}")
+
+    def close(self) -> None:
+        """Members first read what was sent to them: ZeroMQ drops their unread frames with the connection."""
+        end, self._closing = monotonic() + FAREWELL, True
+        for attempt in list(self._attempts.values()):
+            while (attempt.ended or attempt.channel.backlog) and self.reachable(attempt) and monotonic() < end:
+                self.acknowledge()
+                if self._socket.poll(1):
+                    self._read(monotonic())
+        self._close()
 
     def receive(self, seconds: float, descriptors: Iterable[int]) -> list[int]:
         """Waits that long at most, and hands the host what has come. Gives the readable descriptors."""
         seconds = min(CHECK, seconds, min(self._check_due, self._recheck_due, self._acks_due) - monotonic())
         listened: Any = [*self._listened, *((each, _IN) for each in descriptors)]
         ready = [each for each, _ in zmq.zmq_poll(listened, max(0, int(seconds * 1000 + 0.99)))]
-        socket, now = self._socket, monotonic()
-        for turn in range(MAX_TURN if socket in ready else 0):
-            if turn and not socket.get(_EVENTS) & _IN:  # type: ignore[operator]
-                break
-            route, frame = socket.recv(), socket.recv(copy=False)
-            while frame.more and socket.get(_MORE):
-                socket.recv()
-            try:
-                self._take(route, frame, now)
-            except Refusal as refusal:
-                self._refuse(route, str(refusal))
+        now = monotonic()
+        if self._socket in ready:
+            self._read(now)
         if self._guard in ready:
             self._authenticate()
         while self._partings in ready and self._partings.poll(0):
@@ -125,6 +130,19 @@ class Gate:
         if now >= self._check_due:
             self._check(now)
         return [each for each in ready if isinstance(each, int)]
+
+    def _read(self, now: float) -> None:
+        socket = self._socket
+        for _ in range(MAX_TURN):
+            route, frame = socket.recv(), socket.recv(copy=False)
+            while frame.more and socket.get(_MORE):
+                socket.recv()
+            try:
+                self._take(route, frame, now)
+            except Refusal as refusal:
+                self._refuse(route, str(refusal))
+            if not socket.get(_EVENTS) & _IN:  # type: ignore[operator]
+                return
 
     def send(self, attempt: Attempt, message: bytes) -> None:
         attempt.channel.put(message)
@@ -202,7 +220,12 @@ class Gate:
             raise Refusal(f"it speaks version {version} of the protocol, and the hub {protocol.VERSION}")
         if kind not in (None, protocol.HELLO, protocol.DATA, protocol.ACK):
             raise Refusal(f"a frame of the unknown kind {kind}")
-        if kind == protocol.HELLO:
+        if self._closing:  # what is not accepted stays with the member, for a hub that is started again
+            if attempt:
+                with contextlib.suppress(ValueError):
+                    attempt.channel.acknowledge(acknowledged)
+                self._unflushed.add(attempt)
+        elif kind == protocol.HELLO:
             self._greet(route, str(frame.get("User-Id")), data[HEADER.size :])
         elif kind is None or attempt is None:
             self._transmit(route, protocol.frame(protocol.WHO, hosts.now()))

@@ -137,10 +137,15 @@ class Hub:
             for name in self._awaited():
                 self.give_up(name, f"it has not come back within {self.patience:g} s of the hub's restart")
 
+        def bury() -> None:
+            for name in self._awaited():
+                if hosts.has_ended(hosts.Process(*register.earlier[name].process)):
+                    self.give_up(name, "its process is gone")
+
         if register.earlier:
             say(f"the hub on {self.file.name} was interrupted, and takes back {', '.join(self._awaited())[:200]}")
             self._members.restore(register.earlier)
-            self._timers.append(_Timer(monotonic() + self.patience + 2, inf, give_up))
+            self._timers += [_Timer(monotonic() + self.patience + 2, inf, give_up), _Timer(0, inf, bury)]
 
     @property
     def statistics(self) -> dict[str, Any]:

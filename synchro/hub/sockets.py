@@ -1,5 +1,6 @@
 """What the ZeroMQ sockets at both ends of the link have in common."""
 
+import resource
 import weakref
 from collections.abc import Callable
 
@@ -11,6 +12,14 @@ def tune(socket: "zmq.Socket[bytes]", patience: float) -> None:
     socket.heartbeat_ivl = round(min(10, patience / 4) * 1000)
     socket.heartbeat_timeout = round(patience / 2 * 1000)
     socket.linger = 0
+
+
+def allow(connections: int) -> None:
+    """The usual limit of 1,024 open files would keep further members waiting, with no word of why."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = connections + 1024
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
 
 
 def closer(owner: object, *sockets: "zmq.Socket[bytes]") -> Callable[[], object]:

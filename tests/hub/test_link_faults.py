@@ -17,7 +17,8 @@ from programs import hold_the_gil_until
 
 import synchro
 import synchro.predicates
-from synchro.hub import Hub, Member, send_signal
+from synchro.hub import Hub, Member, protocol, send_signal
+from synchro.hub.client import Client
 
 
 def progress(name):
@@ -231,6 +232,31 @@ def test_signals_to_a_frozen_program_wait_for_it(mpi):
         assert job.finish().values[0] == list(range(count))
 
 
+def test_a_member_that_is_slow_to_read_its_last_acknowledgement_still_gets_it(tmp_path):
+    with serving(tmp_path, {}) as hub:
+        client = Client(hub.file, "a", insist=True)
+        client.join()
+        client.send(protocol.LEAVE, "finished")
+        client._flush(time.monotonic())
+        until(lambda: hub.status["a"] == "finished")
+        hub.stop()
+        until(lambda: hub._gate is None)
+        client.poll()
+        assert not client._channel.backlog
+        client.close()
+
+
+def test_a_hubs_last_signal_reaches_a_member_that_is_slow_to_read(tmp_path):
+    with serving(tmp_path, {}) as hub:
+        client = Client(hub.file, "a", insist=True)
+        client.join()
+        send_signal(hub.file, "last")
+        hub.stop()
+        until(lambda: hub._gate is None)
+        assert [message[1] for message in until(client.poll)] == ["last"]
+        client.close()
+
+
 def test_a_member_takes_reports_and_messages_from_many_threads(tmp_path):
     with serving(tmp_path, {"n": 0}) as hub, Member("a", hub.file) as member:
 
@@ -283,10 +309,13 @@ def test_a_restarted_hub_takes_its_members_back_and_remembers_those_that_ended(m
         early.report(ready=True, x=1)
     with Member("plain", file) as plain:
         plain.report(ready=True, x=100)
+        doomed = mpi.start(lingering, None, {"SYNCHRO_HUB": str(file), "SYNCHRO_NAME": "doomed"})
+        doomed.until(lambda: "doomed: running" in hub.stderr)
         hub.kill()
+        doomed.kill()
         (mpi.folder / "killed").touch()
         job.until((mpi.folder / "reported-1").exists)
-        hub = start_hub(mpi)
+        hub = start_hub(mpi, "--patience", "3600")
         assert plain.wait("total", DEADLINE) == 121
     assert job.finish().values[:2] == [(121, 1)] * 2
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,7 +75,6 @@ def test_consistent_states_of_programs_existed(mpi):
     def program(me, slow):
         def run():
             import time
-            from pathlib import Path
 
             @synchro.predicate
             def upward(state, control):
@@ -109,8 +109,6 @@ def test_consistent_states_of_programs_existed(mpi):
 
 def test_a_program_stays_one_member_and_answers_between_its_runs(mpi):
     def program():
-        from pathlib import Path
-
         app = synchro.App({})
         app.run(lambda comm: None)
         Path("between").touch()
@@ -258,3 +256,18 @@ def test_the_hub_command_serves_until_its_expected_members_have_ended(mpi):
             b.report(ready=True)
             assert a.wait("go", DEADLINE) == b.wait("go", DEADLINE) == 5
     assert hub.finish().stderr.splitlines()[1:] == ["a: running", "b: running", "b: finished", "a: finished"]
+
+
+def test_the_example_of_one_hunt_by_several_programs(mpi):
+    example, env = Path(__file__).parents[2] / "examples" / "hub", {"SYNCHRO_HUB": "hub.json"}
+    hub = mpi.command(*SYNCHRO, "hub", "--predicates", example / "above.py")
+    hub.until(lambda: "listening" in hub.stderr)
+    run = [*SYNCHRO, "run", "-n", 2, "--predicates", example / "upward.py", example / "hunt.py"]
+    endless = mpi.command(*run, env=env)
+    endless.until(lambda: "hunt: running" in hub.stderr)
+    with Member("lucky", mpi.folder / "hub.json") as lucky:
+        assert 0 < lucky.wait("bound", DEADLINE) < 1
+        lucky.report(best=1e-300)
+    assert mpi.command(*run, 1e-200, env=env).finish().stdout == "the least is 1e-300\n" * 2
+    mpi.command(*SYNCHRO, "signal", "stop").finish()
+    assert endless.finish().stdout == "the least is 1e-300\n" * 2
