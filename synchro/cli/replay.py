@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from synchro.storage import StorageError
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a folder given to --record, or one file in it")
+    parser.add_argument("run", metavar="RUN", type=Path, help="a folder given to --record, or one file in it")
     parser.add_argument("--predicates", metavar="FILE", action="append", help="without it, list the recorded signals")
     parser.add_argument("--json", action="store_true", help="print the signals as JSON")
 
@@ -28,7 +29,9 @@ def main(options: argparse.Namespace) -> int:
     decisions = _decisions(options.run, options.predicates)
     try:
         if options.json:
-            print(json.dumps([{"run": run.path.name, **_as_json(vars(each))} for run, each in decisions]))
+            folder = options.run if options.run.is_dir() else options.run.parent
+            rows = [{"run": str(run.path.relative_to(folder)), **_as_json(vars(each))} for run, each in decisions]
+            print(json.dumps(rows))
         else:
             for run, each in decisions:
                 data = "" if each.data is None else f" {each.data!r}"
@@ -43,7 +46,7 @@ def main(options: argparse.Namespace) -> int:
     return 0
 
 
-def _decisions(path: str, predicates: list[str] | None) -> Iterator[tuple[Recording, Decision]]:
+def _decisions(path: Path, predicates: list[str] | None) -> Iterator[tuple[Recording, Decision]]:
     runs, unfit = recording.read_all(path), 0
     for run in runs:
         note = "" if run.complete else "; it was cut short, and is read to its last whole record"

@@ -21,7 +21,7 @@ def about(predicate: Predicate, fields: Container[str]) -> dict[str, str]:
         "name": predicate.name,
         "source": f"{Path(code.co_filename).name}:{code.co_firstlineno}",
         "purpose": " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split()),
-        "settings": ", ".join(f"{name}={value!r}" for name, value in list(settings.items())[:_MAX_SETTINGS]),
+        "settings": ", ".join(f"{name}={value!r}" for name, value in sorted(settings.items())[:_MAX_SETTINGS]),
     }
 
 

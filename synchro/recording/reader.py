@@ -220,8 +220,10 @@ def _event(entry: list[Any], read: Any) -> Event:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(folder.glob(f"run-*{format.SUFFIX}"), key=lambda file: (len(file.name), file.name))
+    """Oldest first. A folder that has none stands for the folders in it, as those of several programs."""
+    pattern = f"run-*{format.SUFFIX}"
+    files = list(folder.glob(pattern)) or folder.glob(f"*/{pattern}")
+    return sorted(files, key=lambda file: (file.parent, len(file.name), file.name))
 
 
 def read_all(path: str | os.PathLike[str]) -> list[Recording]:

@@ -1,19 +1,25 @@
 """Lays out a flow's graph in columns, each activity to the right of all that it waits for."""
 
 from collections import defaultdict
+from itertools import pairwise
+from math import inf
 from statistics import fmean
+
+from rich.cells import cell_len
 
 from synchro.view import text
 from synchro.view.figures import Json
 from synchro.view.flow import FEW, FlowRun, Stage, family
 from synchro.view.sheet import urgency
 
-MAX_NODES, MAX_EDGES = 600, 3000
+MAX_NODES, MAX_LINKS = 600, 5000
 _HEIGHT, _ROW_GAP, _COLUMN_GAP = 42, 12, 44
 _LETTER, _LONGEST = 7.4, 28
 
 Node = tuple[int, str]
 """A column and a label."""
+Spot = tuple[int, str | Node]
+"""A node, or the gap in a column through which a node's arrows pass."""
 
 
 def diagram(flow: FlowRun) -> Json | None:
@@ -31,15 +37,16 @@ def diagram(flow: FlowRun) -> Json | None:
         return None
     pairs = dict.fromkeys((nodes[each], nodes[name]) for name in graph for each in graph[name] if each in nodes)
     edges = [(before, after) for before, after in pairs if after in drawn and before[0] < after[0]]
-    boxes = _placed(drawn, edges)
+    links, linked = _links(edges)
+    spots = _placed(drawn, links)
     notes = ["A * stands for numbers."] * (len(stages) < len(graph))
-    if len(drawn) < len(stages) or len(edges) > MAX_EDGES:
-        notes.append(f"These are its first {len(drawn):,} boxes and {min(MAX_EDGES, len(edges)):,} arrows.")
+    if len(drawn) < len(stages) or linked < len(edges):
+        notes.append(f"These are its first {len(drawn):,} boxes and {linked:,} arrows.")
     return {
-        "width": max(box["x"] + box["width"] for box in boxes.values()) + 1,
-        "height": max(box["y"] for box in boxes.values()) + _HEIGHT + 1,
-        "nodes": list(boxes.values()),
-        "edges": [_ends(boxes[before], boxes[after]) for before, after in edges[:MAX_EDGES]],
+        "width": max(spot["x"] + spot["width"] for spot in spots.values()) + 1,
+        "height": max(spot["y"] + spot["height"] for spot in spots.values()) + 1,
+        "nodes": [spots[node] for node in drawn],
+        "edges": [_curve(spots[before], spots[after]) for before, after in links],
         "note": " ".join(notes),
     }
 
@@ -70,25 +77,45 @@ def _grouped(depths: dict[str, int]) -> dict[str, Node]:
     return {name: node if len(names) > 1 else (node[0], name) for node, names in alike.items() for name in names}
 
 
-def _placed(stages: dict[Node, Stage], edges: list[tuple[Node, Node]]) -> dict[Node, Json]:
-    """Each column is sorted by the mean height of what its boxes wait for, which keeps crossings few."""
-    columns: defaultdict[int, list[Node]] = defaultdict(list)
-    upstream: defaultdict[Node, list[Node]] = defaultdict(list)
-    for node in stages:
-        columns[node[0]].append(node)
-    for before, after in edges:
+def _links(edges: list[tuple[Node, Node]]) -> tuple[list[tuple[Spot, Spot]], int]:
+    """The edges in pieces between neighbouring columns, and how many of them there was room for."""
+    links: dict[tuple[Spot, Spot], None] = {}
+    for count, (before, after) in enumerate(edges):
+        if len(links) >= MAX_LINKS:
+            return list(links), count
+        gaps = ((column, before) for column in range(before[0] + 1, after[0]))
+        links |= dict.fromkeys(pairwise([before, *gaps, after]))
+    return list(links), len(edges)
+
+
+def _placed(stages: dict[Node, Stage], links: list[tuple[Spot, Spot]]) -> dict[Spot, Json]:
+    """Each spot is as near as can be to the mean height of what it waits for, which keeps crossings few."""
+    contents: dict[Spot, Json] = {node: _content(node[1], stage) for node, stage in stages.items()}
+    columns: defaultdict[int, list[Spot]] = defaultdict(list)
+    upstream: defaultdict[Spot, list[Spot]] = defaultdict(list)
+    for before, after in links:
         upstream[after].append(before)
-    boxes: dict[Node, Json] = {}
-    x, tallest = 1.0, max(map(len, columns.values()))
-    for column in columns.values():
-        column.sort(key=lambda node: fmean([boxes[each]["y"] for each in upstream[node]] or [0]))
-        contents = [_content(node[1], stages[node]) for node in column]
-        width = round(16 + _LETTER * max(max(len(each["label"]), 0.85 * len(each["detail"])) for each in contents))
-        for row, (node, content) in enumerate(zip(column, contents, strict=True)):
-            y = 1 + (row + min(4, (tallest - len(column)) / 2)) * (_HEIGHT + _ROW_GAP)
-            boxes[node] = content | {"x": x, "y": y, "width": width, "height": _HEIGHT}
+    for spot in dict.fromkeys([*stages, *upstream]):
+        columns[spot[0]].append(spot)
+    spots: dict[Spot, Json] = {}
+    x = 1
+    for _, column in sorted(columns.items()):
+        wishes = {spot: fmean([_middle(spots[each]) for each in upstream[spot]] or [0]) for spot in column}
+        boxes = [contents[spot] for spot in column if spot in contents]
+        width = round(16 + _LETTER * max(max(_letters(each["label"]), 0.85 * len(each["detail"])) for each in boxes))
+        bottom = -inf
+        for spot in sorted(column, key=wishes.__getitem__):
+            height = _HEIGHT * (spot in contents)
+            y = max(bottom, wishes[spot] - height / 2)
+            spots[spot] = contents.get(spot, {}) | {"x": x, "y": y, "width": width, "height": height}
+            bottom = y + height + _ROW_GAP
+        # A tall column is lifted only so far that the others stay in sight beside its top.
+        pushed = min(4 * _HEIGHT, fmean(_middle(spots[spot]) - wishes[spot] for spot in column))
+        for spot in column:
+            spots[spot]["y"] = round(spots[spot]["y"] - pushed)
         x += width + _COLUMN_GAP
-    return boxes
+    top = min(spot["y"] for spot in spots.values()) - 1
+    return {key: spot | {"y": spot["y"] - top} for key, spot in spots.items()}
 
 
 def _content(name: str, stage: Stage) -> Json:
@@ -96,12 +123,23 @@ def _content(name: str, stage: Stage) -> Json:
     counts = [f"{stage.states[state]:,} {state}" if total > 1 else state for state in states]
     took = [stage.mean + " each" * (total > 1)] * bool(stage.timed)
     return {
-        "label": text.printable(name, _LONGEST),
+        "label": text.label(name, _LONGEST),
         "detail": ", ".join([*counts, *took][:2]) or "not begun",
         "title": f"{text.printable(name)}: {', '.join([*counts, *took]) or 'not begun'}",
         "shares": [(state, stage.states[state] / total) for state in states],
     }
 
 
-def _ends(before: Json, after: Json) -> list[float]:
-    return [before["x"] + before["width"], before["y"] + _HEIGHT / 2, after["x"], after["y"] + _HEIGHT / 2]
+def _letters(label: str) -> float:
+    return cell_len(label) + 0.25 * sum(map(str.isupper, label))
+
+
+def _middle(spot: Json) -> float:
+    return float(spot["y"] + spot["height"] / 2)
+
+
+def _curve(before: Json, after: Json) -> str:
+    """An SVG path, which ends in an arrowhead at a box, and goes on through a gap."""
+    left, right, start, end = before["x"] + before["width"], after["x"], _middle(before), _middle(after)
+    middle, tail = (left + right) // 2, "m0,-3 l6,3 l-6,3 z" if after["height"] else f"h{6 + after['width']}"
+    return f"M{left},{start:g} C{middle},{start:g} {middle},{end:g} {right - 6},{end:g} {tail}"

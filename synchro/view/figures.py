@@ -25,7 +25,7 @@ INK = "#0f172a"
 
 def words(plain: str, longest: int = 60) -> str:
     """plotly.js takes a few HTML tags in any text, links among them."""
-    return html.escape(text.printable(plain, longest), quote=False)
+    return html.escape(text.label(plain, longest), quote=False)
 
 
 def packed(values: Any, dtype: str = "f8") -> Json:

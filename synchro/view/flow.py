@@ -1,12 +1,14 @@
 """The sheet of a flow's run."""
 
 import json
+import math
 import re
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from heapq import nsmallest
 from pathlib import Path
+from typing import Any
 
 from synchro.flow.reader import Activity, Attempt, Run
 from synchro.storage import StorageError
@@ -16,6 +18,8 @@ from synchro.view.sheet import Sheet, Table, tone, urgency
 MAX_ROWS = 500
 FEW = 40
 """So many activities are shown each for itself."""
+_FAILURES = 4
+_COLUMNS = ("activity", "state", "attempts", "began at", "planned at", "took", "planned for", "resource", "error")
 _NUMBER = re.compile(r"\d+")
 
 
@@ -25,6 +29,12 @@ class Planned:
     resource: str
     start: float
     end: float
+
+    @classmethod
+    def of(cls, row: dict[str, Any]) -> "Planned":
+        if not 0 <= row["start"] <= row["end"] < math.inf:
+            raise ValueError(f"the times of {row['task']}")
+        return cls(str(row["task"]), str(row["resource"]), float(row["start"]), float(row["end"]))
 
 
 @dataclass
@@ -58,6 +68,7 @@ class FlowRun:
         self.path = path
         self.run = Run(path)
         self.plan: list[Planned] = []
+        self._plan_written = 0
 
     @property
     def status(self) -> str:
@@ -75,19 +86,15 @@ class FlowRun:
         ends = (each.end or each.start for activity in run.activities.values() for each in activity.attempts)
         return (run.ended or max(ends, default=run.started)) - run.started
 
-    def is_replaced(self) -> bool:
-        return False
-
     def catch_up(self) -> None:
         self.run.refresh()
-        if not self.plan and (file := self.path / "plan.json").exists():
-            try:
-                schedule = json.loads(file.read_bytes())["schedule"]
-                self.plan = [
-                    Planned(each["task"], str(each["resource"]), each["start"], each["end"]) for each in schedule
-                ]
-            except (ValueError, LookupError, TypeError) as error:
-                raise StorageError(f"{file} is not a plan that synchro wrote ({error!r})") from None
+        file = self.path / "plan.json"
+        try:
+            if file.exists() and (written := file.stat().st_mtime_ns) != self._plan_written:
+                self.plan = list(map(Planned.of, json.loads(file.read_bytes())["schedule"]))
+                self._plan_written = written
+        except (ArithmeticError, LookupError, OSError, RecursionError, TypeError, ValueError) as error:
+            raise StorageError(f"{file} is not a plan that synchro wrote ({error!r})") from None
 
     def span(self, attempt: Attempt, elapsed: float) -> tuple[float, float]:
         """In seconds since the start of the run."""
@@ -108,7 +115,7 @@ class FlowRun:
             facts.append(("slots", f"{run.slots:,}"))
         tables = [self._stages()] * (len(run.activities) > FEW) + [self._activities(elapsed)]
         kind = f"flow, {text.counted(total, 'activity', 'activities')}"
-        return Sheet(text.printable(run.name), kind, run.state, facts, counts, [], tables)
+        return Sheet(text.printable(run.name), kind, run.state, facts, counts, [], tables, self._failures())
 
     def _stages(self) -> Table:
         stages: dict[str, Stage] = {}
@@ -127,16 +134,34 @@ class FlowRun:
         ]
         return Table("Stages", ["stage", *states, "mean", "longest"], rows, more=len(stages) - len(rows))
 
+    def _failures(self) -> list[str]:
+        failed = [each for each in self.run.activities.values() if each.state == "failed"]
+        lines = [self.run.error] if self.run.error else []
+        for activity in sorted(failed, key=lambda each: not each.attempts)[:_FAILURES]:
+            output = f"; see {self.path / activity.attempts[-1].folder}" if activity.attempts else ""
+            lines.append(f"{activity.name}: {activity.error}{output}")
+        more = [f"and {len(failed) - _FAILURES:,} more"] * (len(failed) > _FAILURES)
+        return [text.printable(line, 500) for line in lines + more]
+
     def _activities(self, elapsed: float) -> Table:
-        everything = self.run.activities.values()
-        chosen = nsmallest(MAX_ROWS, everything, key=lambda each: urgency(each.state) * (len(everything) > FEW))
-        rows = []
-        for activity in chosen:
-            row = [text.printable(activity.name), activity.state, "", "", "", ""]
-            if activity.attempts:
-                start, end = self.span(last := activity.attempts[-1], elapsed)
-                row[2:] = [f"{len(activity.attempts):,}", text.duration(start), text.duration(end - start)]
-                row.append(text.printable(last.resource or ""))
-            rows.append([*row, text.printable(activity.error or "")])
-        columns = ["activity", "state", "attempts", "began at", "took", "resource", "error"]
-        return Table("Activities", columns, rows, (0, 1, 5, 6), state=1, more=len(everything) - len(rows))
+        """In the order of the graph; if they are many, those that need attention first."""
+        everything, places = self.run.activities.values(), {name: place for place, name in enumerate(self.run.graph)}
+        many, planned = len(everything) > FEW, {each.task: each for each in self.plan}
+        chosen = nsmallest(
+            MAX_ROWS, everything, key=lambda each: (many * urgency(each.state), places.get(each.origin, 0))
+        )
+        rows = [self._cells(each, planned.get(each.name), elapsed) for each in chosen]
+        columns = [name for name in _COLUMNS if name in _COLUMNS[:2] or any(name in row for row in rows)]
+        left = tuple(place for place, name in enumerate(columns) if name in ("activity", "state", "resource", "error"))
+        cells = [[row.get(name, "") for name in columns] for row in rows]
+        return Table("Activities", columns, cells, left, state=1, more=len(everything) - len(rows))
+
+    def _cells(self, activity: Activity, plan: Planned | None, elapsed: float) -> dict[str, str]:
+        cells = {"activity": text.printable(activity.name), "state": activity.state}
+        if activity.attempts:
+            start, end = self.span(last := activity.attempts[-1], elapsed)
+            cells |= {"attempts": f"{len(activity.attempts):,}", "resource": text.printable(last.resource)}
+            cells |= {"began at": text.duration(start), "took": text.duration(end - start)}
+        if plan:
+            cells |= {"planned at": text.duration(plan.start), "planned for": text.duration(plan.end - plan.start)}
+        return cells | ({"error": text.printable(activity.error)} if activity.error else {})

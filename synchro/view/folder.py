@@ -1,8 +1,9 @@
 """Finds what there is to show at a path: a recording, a folder of them, or a flow's folder."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from synchro.flow import reader
+from synchro.flow import journal
 from synchro.flow.net import FlowError
 from synchro.recording.reader import Recording, files_in
 from synchro.storage import StorageError
@@ -13,26 +14,34 @@ UNREADABLE = (StorageError, FlowError)
 _OPEN = 32
 
 
+def _opening(file: Path) -> bytes:
+    """It holds the checksum of the header, so it tells a run from another that has taken its file's place."""
+    with suppress(OSError):  # the reader will say what is wrong
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.read(64)
+    return b""
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._runs: dict[Path, Program | FlowRun] = {}
+        self._runs: dict[Path, tuple[Program | FlowRun, bytes]] = {}
 
     def sources(self) -> list[Path]:
         """A flow's folder, if this is one, and then the recordings, oldest first."""
         if not self.path.is_dir():
             return [self.path]
-        if reader.is_run(self.path):
-            return [self.path, *files_in(self.path / "recordings")]
-        return files_in(self.path)
+        return [self.path] * journal.is_run(self.path) + files_in(self.path)
 
     def read(self, source: Path) -> Program | FlowRun:
         """Up to its present end. Raises one of UNREADABLE."""
-        run = self._runs.pop(source, None)
-        if run is None or run.is_replaced():
+        opening = _opening(source / journal.NAME if source.is_dir() else source)
+        run, before = self._runs.pop(source, (None, None))
+        if run is None or opening != before:
             run = FlowRun(source) if source.is_dir() else Program(Recording(source))
         run.catch_up()
-        self._runs[source] = run
+        self._runs[source] = run, opening
         if len(self._runs) > _OPEN:
             del self._runs[next(iter(self._runs))]
         return run

@@ -1,17 +1,21 @@
 """A flow's Gantt chart: its attempts, beside its plan."""
 
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from synchro.view import text
 from synchro.view.figures import COLOURS, INK, Json, lanes, packed, panel, words
-from synchro.view.flow import FEW, FlowRun
+from synchro.view.flow import FEW, FlowRun, family
 from synchro.view.sheet import tone
 
 MAX_BARS = 6000
 PLANNED = "planned"
+_STAGE_COLOURS = ("#3b82f6", "#0d9488", "#7e22ce", "#1e3a8a", "#22d3ee", "#a16207")
+"""None is like the colour of another state."""
+_OTHER_STAGES = "#64748b"
 
 
 @dataclass(slots=True)
@@ -63,7 +67,7 @@ def gantt(flow: FlowRun) -> Json | None:
     if len(everything) > MAX_BARS:
         rows = _thinned(rows, duration)
         notes.append("Short neighbours are drawn as one.")
-    data = list(_traces(rows, 0.5 if by_name and flow.plan else 0.75, duration))
+    data = list(_traces(rows, by_name, 0.5 if by_name and flow.plan else 0.75, duration))
     height = min(760, 80 + 24 * max(3, len(rows)))
     return panel("Gantt chart", data, duration, " ".join(notes), height, yaxis=lanes(list(rows)), barmode="overlay")
 
@@ -83,23 +87,36 @@ def _thinned(rows: dict[str, list[Bar]], duration: float) -> dict[str, list[Bar]
     return thinned
 
 
-def _traces(rows: dict[str, list[Bar]], thickness: float, duration: float) -> Iterator[Json]:
-    by_state: defaultdict[str, list[tuple[int, Bar]]] = defaultdict(list)
+def _traces(rows: dict[str, list[Bar]], by_name: bool, thickness: float, duration: float) -> Iterator[Json]:
+    """Where the rows are slots, the colour of a bar that is done or planned tells its stage."""
+    seconds: Counter[str] = Counter()
+    for bar in () if by_name else chain.from_iterable(rows.values()):
+        seconds[family(bar.name)] += bar.end - bar.start
+    colours = dict(zip([stage for stage, _ in seconds.most_common(len(_STAGE_COLOURS))], _STAGE_COLOURS, strict=False))
+    groups: defaultdict[tuple[str, str], list[tuple[int, Bar]]] = defaultdict(list)
     for place, row in enumerate(rows.values()):
         for bar in row:
-            by_state[bar.state].append((place, bar))
-    for state in sorted(by_state, key=lambda state: (state != PLANNED, -len(by_state[state]))):
-        placed, marker = by_state[state], {"color": "rgba(0,0,0,0)", "line": {"color": INK, "width": 1}}
-        if state != PLANNED:
-            edge = 0.5 if tone(state) == "done" and len(placed) < 1000 else 0
-            marker = {"color": COLOURS[tone(state)], "line": {"color": "white", "width": edge}}
+            stage = family(bar.name) if bar.state in ("done", PLANNED) else ""
+            groups[bar.state, stage * (stage in colours)].append((place, bar))
+    # Rare states are drawn last, so that a failure can be seen.
+    for state, stage in sorted(groups, key=lambda key: (key[0] != PLANNED, key[0] != "done", -len(groups[key]))):
+        placed, rest = groups[state, stage], _OTHER_STAGES if colours and state == "done" else COLOURS[tone(state)]
+        colour = colours.get(stage, rest)
+        # The edge keeps the shortest bar in sight, and a dark one parts neighbours.
+        parted = state == "done" and len(placed) < 1000
+        marker = {"color": colour, "line": {"color": INK if parted else colour, "width": 0.5 if parted else 1}}
+        if state == PLANNED:
+            marker = {"color": "rgba(0,0,0,0)", "line": {"color": colours.get(stage, INK), "width": 1}}
         yield {
             "type": "bar",
             "orientation": "h",
-            "name": state,
+            "name": words(stage, 24) or ("other stages" if colour == _OTHER_STAGES else state),
+            "legendrank": 1 + min(bar.start for _, bar in placed) / duration if stage else 3,
+            "legendgroup": stage or state,
+            "showlegend": not (stage and state == PLANNED and ("done", stage) in groups),
             "y": [place for place, _ in placed],
             "base": [round(bar.start, 6) for _, bar in placed],
-            "x": packed([max(bar.end - bar.start, duration / 1000) for _, bar in placed]),
+            "x": packed([max(bar.end - bar.start, 1e-6) for _, bar in placed]),
             "width": 0.8 if state == PLANNED else thickness,
             "marker": marker,
             "hoverinfo": "text",

@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 import termios
+import time
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -31,9 +32,11 @@ def watch(folder: Folder, console: Console) -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))  # so that the terminal is restored
     with _keyboard() as keys, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
+            began = time.process_time()
             lines = top.draw(*console.size)
             live.update(Text("\n", no_wrap=True, end="").join(lines), refresh=True)
-            if select.select(keys, [], [], PERIOD)[0]:
+            # A login node is shared, so a huge run is drawn less often.
+            if select.select(keys, [], [], max(PERIOD, 9 * (time.process_time() - began)))[0]:
                 for sequence, letter in _KEY.findall(os.read(keys[0], 1024).decode("latin-1").replace("Q", "q") or "q"):
                     if letter == "q":
                         return

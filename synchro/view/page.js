@@ -45,10 +45,6 @@ function table({ columns, rows, left = [0], state = null, more = 0, extremes = [
 }
 
 function graph({ width, height, nodes, edges, note }) {
-  const curve = ([x1, y1, x2, y2]) => {
-    const middle = (x1 + x2) / 2;
-    return draw("path", { d: `M${x1},${y1} C${middle},${y1} ${middle},${y2} ${x2 - 6},${y2} m-1,-3 l6,3 l-6,3 z` });
-  };
   const box = (node) => {
     let x = 0;
     const shares = node.shares.map(([state, share]) => {
@@ -66,8 +62,23 @@ function graph({ width, height, nodes, edges, note }) {
       shares,
     );
   };
-  const picture = draw("svg", { width, height }, draw("g", { class: "edges" }, edges.map(curve)), nodes.map(box));
+  const size = { viewBox: `0 0 ${width} ${height}`, style: `max-width: ${width}px; min-width: ${0.75 * width}px` };
+  const arrows = draw("g", { class: "edges" }, edges.map((d) => draw("path", { d })));
+  const picture = draw("svg", size, arrows, nodes.map(box));
   return card("Graph", note, make("div", { class: "scroll graph" }, picture));
+}
+
+// Ticks in minutes, hours and days for a long range of seconds. plotly.js has them only for dates.
+function timeTicks([from, to]) {
+  if (to - from < 600) return { tickmode: "auto" };
+  const minutes = [2, 5, 10, 20, 30, 60, 120, 240, 360, 720].find((each) => to - from < 6 * 60 * each);
+  const step = 60 * (minutes ?? 1440 * Math.ceil((to - from) / 6 / 86400));
+  const tickvals = Array.from({ length: 7 }, (_, place) => (Math.ceil(from / step) + place) * step);
+  const spelt = (time) =>
+    [[time / 86400, "d"], [(time / 3600) % 24, "h"], [(time / 60) % 60, "min"]]
+      .filter(([amount]) => amount >= 1)
+      .map(([amount, unit]) => `${Math.floor(amount)} ${unit}`);
+  return { tickmode: "array", tickvals, ticktext: tickvals.map((time) => spelt(time).join(" ") || "0") };
 }
 
 // One run: its charts zoom together, and all of them mark the signal that is being explained.
@@ -130,6 +141,7 @@ class Part {
         Plotly.Plots.resize(plot);
         continue;
       }
+      Object.assign(layout.xaxis, timeTicks(layout.xaxis.range));
       await Plotly.newPlot(plot, data, layout, CONFIG);
       plot.on("plotly_relayout", (change) => this.zoom(plot, change));
       plot.on("plotly_click", ({ points }) => this.explain?.(points[0].customdata));
@@ -140,8 +152,10 @@ class Part {
   async zoom(source, change) {
     if (this.zooming || !Object.keys(change).some((key) => key.startsWith("xaxis."))) return;
     this.zooming = true;
-    const others = this.charts.filter(([plot]) => plot !== source && plot.layout);
-    await Promise.all(others.map(([plot]) => Plotly.relayout(plot, { "xaxis.range": [...source.layout.xaxis.range] })));
+    const range = source.layout.xaxis.range;
+    const ticks = Object.fromEntries(Object.entries(timeTicks(range)).map(([key, value]) => [`xaxis.${key}`, value]));
+    const drawn = this.charts.filter(([plot]) => plot.layout);
+    await Promise.all(drawn.map(([plot]) => Plotly.relayout(plot, { ...ticks, "xaxis.range": [...range] })));
     this.zooming = false;
   }
 

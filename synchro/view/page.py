@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import os
 from dataclasses import replace
 from datetime import datetime
 from importlib.resources import files
@@ -42,17 +43,12 @@ _PAGE = """<!doctype html>
 """
 
 
-def _part(run: Program | FlowRun, parts: int) -> Json:
+def _part(run: Program | FlowRun, source: str, parts: int) -> Json:
     """What the page shows of a run, as one of so many."""
     sheet = run.sheet()
     tables = [vars(_shortened(table, _TABLE_BYTES // parts)) for table in sheet.tables]
     began = datetime.fromtimestamp(run.began).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-    part = vars(sheet) | {
-        "states": [],
-        "tables": tables,
-        "source": text.printable(run.path.resolve().name),
-        "began": began,
-    }
+    part = vars(sheet) | {"states": [], "tables": tables, "source": text.printable(source), "began": began}
     if isinstance(run, FlowRun):
         return part | {"graph": diagram(run), "timeline": gantt(run)}
     with run.recording.parsing():
@@ -86,7 +82,8 @@ def _shortened(table: Table, room: int) -> Table:
 
 
 def page(runs: list[Program | FlowRun], notes: list[str]) -> str:
-    parts = [_part(run, len(runs)) for run in runs]
+    root = os.path.commonpath([os.path.dirname(os.path.abspath(run.path)) for run in runs])
+    parts = [_part(run, os.path.relpath(run.path, root), len(runs)) for run in runs]
     colours = {state: COLOURS[tone] for tone, states in TONES.items() for state in states}
     data = json.dumps({"parts": parts, "notes": notes, "colours": colours}, ensure_ascii=False, separators=(",", ":"))
     own = files("synchro.view")

@@ -52,10 +52,6 @@ class Program:
         live = self.status in ("running", "silent")
         return self.seconds(self.tally.now) + live * self.follower.silence
 
-    def is_replaced(self) -> bool:
-        """Whether the file is now another run's, as when its folder was emptied."""
-        return Recording(self.path).date != self.recording.date
-
     def catch_up(self) -> None:
         self.follower.catch_up()
 

@@ -6,6 +6,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from synchro.view.sheet import Sheet, Table, tone, urgency
+from synchro.view.text import label
 
 _STYLES = {"bad": "red", "warning": "yellow", "active": "green", "pending": "dim", "done": "blue", "dropped": "magenta"}
 _MARKS = {"bad": "x", "warning": "o", "active": "█", "pending": "·", "done": "▒", "dropped": "-"}
@@ -20,7 +21,7 @@ def lines(sheet: Sheet, width: int, height: int, scroll: int = 0) -> tuple[list[
     """At most `height` lines, and how far the last table is really scrolled."""
     status = (f" {sheet.status} ", f"bold reverse {_STYLES[tone(sheet.status)]}")
     top = [Text.assemble(status, " ", (sheet.name, "bold"), _GAP, (sheet.kind, "dim"))]
-    top += _wrapped([Text.assemble((f"{label} ", "dim"), (value, "bold")) for label, value in sheet.facts], width)
+    top += _wrapped([Text.assemble((f"{name} ", "dim"), (value, "bold")) for name, value in sheet.facts], width)
     if len(sheet.states) >= _MAP_FROM or (sheet.counts and not sheet.states):
         top += [Text(), *_overview(sheet, width)]
     if sheet.failure:
@@ -82,7 +83,7 @@ def _share(room: int, wishes: list[int]) -> list[int]:
 def _table(table: Table, width: int, room: int, first: int) -> list[Text]:
     total = len(table.rows) + table.more
     rows = table.rows[first : first + room - (total > room > 1)]
-    grid = [[Text(cell) for cell in row] for row in [table.columns, *rows]]
+    grid = [[Text(label(name, _WIDEST)), *map(Text, cells)] for name, *cells in [table.columns, *rows]]
     left = [index in table.left for index in range(len(table.columns))]
     if table.state is not None:
         for cells in grid[1:]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 TONES = {
     "bad": ("failed", "killed", "crashed", "cut off"),
-    "warning": ("quiet", "silent", "idle", "paused", "suspended", "interrupted"),
+    "warning": ("quiet", "silent", "idle", "paused", "suspended", "checkpointed", "interrupted"),
     "active": ("running", "busy"),
     "pending": ("no report", "expected", "waiting", "ready", "queued"),
     "done": ("finished", "done"),

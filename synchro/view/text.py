@@ -15,6 +15,12 @@ def printable(text: str, longest: int = LONGEST) -> str:
     return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def label(name: str, longest: int) -> str:
+    """Printable, and cut in the middle, since long names often differ only in their ends."""
+    head = longest // 4
+    return printable(name if len(name) <= longest else f"{name[:head]}…{name[head + 1 - longest :]}", longest)
+
+
 def value(item: Any, digits: int = 6) -> str:
     if isinstance(item, np.generic):
         item = item.item()

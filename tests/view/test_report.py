@@ -23,7 +23,7 @@ def test_the_page_says_why_a_signal_fired(opened, tmp_path):
     page = opened(solver(tmp_path))
     answer = page.locator(".answer")
     assert answer.locator("h3").inner_text() == "converged sent stop to all at 0.900000 s"
-    for text in ("field='residual', below=0.01", "at safepoint 9.", "by 3 of 3, after 1 ms to 3 ms (rank 2)"):
+    for text in ("below=0.01, field='residual'", "at safepoint 9.", "by 3 of 3, after 1 ms to 3 ms (rank 2)"):
         assert text in answer.inner_text()
     assert [row[1] for row in table_of(answer)] == ["0.001953125", "0.00390625", "0.005859375"]
     assert answer.locator("td.highest").all_inner_texts() == ["0.005859375"]
@@ -33,8 +33,12 @@ def test_the_page_says_why_a_signal_fired(opened, tmp_path):
     assert residual.get_by_label("log").is_checked()
     residual.get_by_label("log").uncheck()
     assert residual.locator(".plot").evaluate("plot => plot.layout.yaxis.type") == "linear"
-    page.locator(".plot").first.evaluate("plot => { Plotly.relayout(plot, {'xaxis.range': [0.5, 1]}) }")
-    page.wait_for_function("() => [...document.querySelectorAll('.plot')].every(p => p.layout.xaxis.range[0] == 0.5)")
+    area = page.locator(".nsewdrag").first
+    area.drag_to(area, source_position={"x": 300, "y": 60}, target_position={"x": 600, "y": 60}, force=True)
+    starts = "[...document.querySelectorAll('.plot')].map(plot => plot.layout.xaxis.range[0])"
+    page.wait_for_function(f"() => {starts}.every(start => start > 0.4)")
+    page.locator("[data-title='Reset axes']").last.dispatch_event("click")
+    page.wait_for_function(f"() => {starts}.every(start => start < 0)")
 
 
 def test_a_click_on_the_timeline_and_the_list_choose_a_signal(opened, tmp_path):
@@ -61,8 +65,9 @@ def test_users_text_stays_text(opened, tmp_path):
     assert page.locator("pre").inner_text() == f"Traceback\n{SHOWN}"
     assert page.get_by_role("heading", name=SHOWN, exact=True).count() == 1
     page.locator(".plot").first.locator(".scatterlayer .point").first.hover(force=True)
-    assert "</script><img" in page.locator(".hovertext").first.text_content()
-    assert page.locator(".ytick text").nth(1).text_content().startswith("</script><img src=x")
+    assert '<a href="#">' not in page.locator(".hovertext").first.inner_html()
+    assert "%{x}&lt;" in page.locator(".hovertext").first.text_content()
+    assert page.locator(".ytick text").nth(1).text_content().startswith("</script…")
     assert page.locator("img, a[href], a[*|href]").count() == 0
     assert page.evaluate("window.hacked") is None
 

@@ -1,24 +1,16 @@
 """`synchro top`: its layout at any size, and the live view in a real terminal."""
 
-import fcntl
 import os
-import pty
-import select
 import shutil
 import signal
-import struct
-import subprocess
-import termios
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-import pyte
 import pytest
-from jobs import DEADLINE, SYNCHRO, until
+from jobs import SYNCHRO, until
 from recorded import Made, at
 from rich.cells import cell_len
-from viewed import SHOWN, crowd, facts, hostile, runs, screen_of, solver
+from viewed import SHOWN, crowd, facts, hostile, runs, screen_of, solver, terminal, words
 
 from synchro.core.events import SECOND, Confirmed
 from synchro.recording import writer
@@ -27,41 +19,9 @@ from synchro.view import screen
 SAMPLES = Path(__file__).parents[1] / "recording"
 
 
-def words(lines):
-    return [" ".join(line.split()) for line in lines]
-
-
 @pytest.fixture(scope="module")
 def thousand(tmp_path_factory):
     return crowd(tmp_path_factory.mktemp("crowd"), rounds=1).path
-
-
-@contextmanager
-def terminal(run, width=100, height=24):
-    """Gives the process, with `shows(text)`, which waits for it, and `press(keys)`."""
-    near, far = pty.openpty()
-    fcntl.ioctl(far, termios.TIOCSWINSZ, struct.pack("4H", height, width, 0, 0))
-    display, before = pyte.Screen(width, height), termios.tcgetattr(far)
-    stream, env = pyte.ByteStream(display), os.environ | {"TERM": "xterm", "COLUMNS": "", "LINES": ""}
-    top = subprocess.Popen([*SYNCHRO, "top", run], stdin=far, stdout=far, stderr=far, env=env)
-
-    def lines():
-        while select.select([near], [], [], 0.02)[0]:
-            stream.feed(os.read(near, 1 << 16))
-        return "\n".join(words(display.display))
-
-    top.shows = lambda text: until(lambda: text in lines())
-    top.press = lambda keys: os.write(near, keys.encode())
-    try:
-        yield top
-        until(lambda: lines() and top.poll() is not None)
-        assert termios.tcgetattr(far) == before
-        assert "Traceback" not in lines()
-    finally:
-        top.kill()
-        top.wait(DEADLINE)
-        os.close(near)
-        os.close(far)
 
 
 def test_a_finished_program(tmp_path):

@@ -1,11 +1,21 @@
-"""Runs to look at, and the views of them without a process."""
+"""Runs to look at, and ways to look at them."""
 
 import base64
+import fcntl
 import json
 import math
+import os
+import pty
 import re
+import select
+import struct
+import subprocess
+import termios
+from contextlib import contextmanager
 
 import numpy as np
+import pyte
+from jobs import DEADLINE, SYNCHRO, until
 from recorded import Made, at
 
 import synchro
@@ -26,6 +36,38 @@ def runs(path):
 
 def screen_of(path, width=132, height=60, scroll=0):
     return [line.plain for line in screen.lines(runs(path)[0].sheet(), width, height, scroll)[0]]
+
+
+def words(lines):
+    return [" ".join(line.split()) for line in lines]
+
+
+@contextmanager
+def terminal(run, width=100, height=24):
+    """Gives the process, with `shows(text)`, which waits for it, and `press(keys)`."""
+    near, far = pty.openpty()
+    fcntl.ioctl(far, termios.TIOCSWINSZ, struct.pack("4H", height, width, 0, 0))
+    display, before = pyte.Screen(width, height), termios.tcgetattr(far)
+    stream, env = pyte.ByteStream(display), os.environ | {"TERM": "xterm", "COLUMNS": "", "LINES": ""}
+    top = subprocess.Popen([*SYNCHRO, "top", run], stdin=far, stdout=far, stderr=far, env=env)
+
+    def lines():
+        while select.select([near], [], [], 0.02)[0]:
+            stream.feed(os.read(near, 1 << 16))
+        return "\n".join(words(display.display))
+
+    top.shows = lambda text: until(lambda: text in lines())
+    top.press = lambda keys: os.write(near, keys.encode())
+    try:
+        yield top
+        until(lambda: lines() and top.poll() is not None)
+        assert termios.tcgetattr(far) == before
+        assert "Traceback" not in lines()
+    finally:
+        top.kill()
+        top.wait(DEADLINE)
+        os.close(near)
+        os.close(far)
 
 
 def facts(path):
