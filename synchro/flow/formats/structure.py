@@ -30,7 +30,7 @@ class Structure:
 
 
 def structure(net: Net) -> Structure:
-    """A place that is read is taken from and given back. An event is a route of its own that ends the work."""
+    """A place that is read is taken from and given back. Events, which come from outside the net, are left out."""
     number = {place: index for index, place in enumerate(net.places)}
 
     def weights(places: list[str]) -> dict[int, int]:

@@ -230,6 +230,17 @@ def test_a_killed_engine_runs_nothing_twice(start, flow, trace, tmp_path):
     assert sorted(trace()) == ["W0 0", "W1 0", "X 0", "Z 0", "pre 0"]
 
 
+def test_a_job_keeps_its_number_through_a_crash(start, flow, trace, tmp_path):
+    shell = "./slow $(Cluster); test -e seen || { touch seen; exit 75; }"
+    job = start(f"JOB A {{~shell = {shell}~}}~SCRIPT POST A step $CLUSTERID 0")
+    job.until(trace)
+    job.process.kill()
+    job.process.wait()
+    (tmp_path / "go").touch()
+    flow("resume", "run").finish()
+    assert trace() == trace()[:1] * 3
+
+
 def test_a_correction_reaches_the_jobs_that_had_not_started(start, flow, trace, write, tmp_path):
     """The node keeps its list of items, though."""
     many = "executable = step~arguments = $(Item) 0 old~queue from list"

@@ -1,6 +1,6 @@
 """Makes the net of a DAG.
 
-A node is a small net of its own: start -> PRE script -> job -> POST script, with routes back for a retry. On that
+A node is a small net of its own: PRE script -> job -> POST script, with routes back for a retry. On that
 way its token is a dict of what has happened in this try. A node starts by reading the places "parent: done", which
 keep their tokens, so a node that an edit adds before a resume finds them too.
 """
@@ -9,6 +9,7 @@ import itertools
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -19,7 +20,7 @@ from synchro.flow.formats.dagman.jobs import Job
 from synchro.flow.formats.dagman.reading import read
 from synchro.flow.formats.dagman.reports import Reports
 from synchro.flow.net import Binding, Net, Transition
-from synchro.flow.work import Cases, Outcome, Sleep, Value, Work
+from synchro.flow.work import Cases, Outcome, Sleep, Work
 
 # The places of the whole DAG. A node's name has no blank, and its own places are "name: part".
 _FAILED, _ABORTING, _ABORTER, _ABORTED = "failed nodes", "abort asked", "aborting node", "DAG aborted"
@@ -97,21 +98,33 @@ class _Whole:
         return "done", None
 
 
+@dataclass(slots=True)
+class _Submission:
+    """What the action `job` leaves for its route. After a crash the action is called again."""
+
+    state: dict[str, Any]
+    job: Job | None = None
+    size: int = 1
+    postponed: bool = False
+
+
+def _state(binding: Binding) -> dict[str, Any]:
+    return binding.taken[0] if isinstance(binding.taken[0], dict) else {"retry": 0}
+
+
 class _Part:
     """The transitions of one node. Their methods are the actions and routes."""
 
-    __slots__ = ("current", "node", "size", "whole")
+    __slots__ = ("node", "submission", "whole")
 
     def __init__(self, whole: _Whole, node: Node) -> None:
         self.whole, self.node = whole, node
-        # What the action `job` found, for its route. After a crash the action is called again.
-        self.current: Job | None = None
-        self.size = 1
+        self.submission: _Submission | None = None
 
     def add(self) -> None:
         whole, node, net = self.whole, self.node, self.whole.net
-        parts = ("ready", "before", "queued", "after", "failed", "done")
-        ready, before, queued, after, failed, done = (f"{node.name}: {part}" for part in parts)
+        ready, after, failed, done = (f"{node.name}: {part}" for part in ("ready", "after", "failed", "done"))
+        queued = f"{node.name}: queued" if node.pre else ready
         final, parents = node.kind == "FINAL", [f"{parent}: done" for parent in node.parents]
         net.places[ready] = () if final else (None,)
         net.ends.add(done)
@@ -132,13 +145,10 @@ class _Part:
         gate = [f"category {node.category}"] if node.category in whole.gated else []
 
         def add(part: str, takes: Sequence[str], routes: dict[str, Any], action: Any, route: Any, **more: Any) -> None:
-            name = f"{node.name}: {part}"
-            net.add(Transition(name, takes, routes, action, route, unless=unless, activity=node.name, **more))
+            name, reads = f"{node.name}: {part}", parents if parents and takes[0] == ready else ()
+            net.add(Transition(name, takes, routes, action, route, reads, unless, activity=node.name, **more))
 
-        # The route "done" is always there, since a rescue file that appears before a resume must not change the net.
-        first = {"go": (before if node.pre else queued,), "done": ends["done"]}
-        add("start", (ready,), first, None, self.started, reads=parents)
-        for part, script, place in (("PRE", node.pre, before), ("POST", node.post, after)):
+        for part, script, place in (("PRE", node.pre, ready), ("POST", node.post, after)):
             if script:
                 routes = ends | removed
                 if part == "PRE":
@@ -151,27 +161,26 @@ class _Part:
                     add(f"{part} delay", (deferred,), back, Sleep(script.defer[1]), self.delayed)
                 action, route = (self.pre, self.pre_ended) if part == "PRE" else (self.post, self.post_ended)
                 add(part, (place,), routes, action, route, signature=repr(script[1:]))
-        routes = ({"after": (after,)} if node.post else ends) | removed | {"again": (queued,)}
+        routes = ({"after": (after,), "done": (done,)} if node.post else ends) | removed | {"again": (queued,)}
         if gate:
             routes = {label: (*places, *gate) for label, places in routes.items()}
         hints = None if node.noop or node.kind == "SUBDAG" else _hints(node.source)
         add("job", (queued, *gate), routes, self.job, self.job_ended, signature=node.signature(), hints=hints)
 
-    def started(self, binding: Binding, _: Outcome) -> _Route:
-        node, token = self.node, binding.taken[0]
-        if node.done or node.name in self.whole.dag.rescued:
-            return "done", None
-        state = token if isinstance(token, dict) else {"retry": 0}
-        return "go", state if node.pre else self.submitted(binding, state)
-
-    def submitted(self, binding: Binding, state: dict[str, Any]) -> dict[str, Any]:
-        state = state | self.whole.facts(binding) | {"cluster": next(_clusters), "submit_time": int(time.time())}
-        self.event("SUBMIT", f"{state['cluster']}.0", state)
-        return state
+    @property
+    def skipped(self) -> bool:
+        """The first step looks at this, since a rescue file that appears before a resume must not change the net."""
+        return self.node.done or self.node.name in self.whole.dag.rescued
 
     def job(self, binding: Binding) -> Work | None:
         """Reads the description as late as DAGMan does, and again on a resume, so that a correction counts."""
-        node, dag, state = self.node, self.whole.dag, binding.taken[0]
+        node, dag, state = self.node, self.whole.dag, _state(binding)
+        if self.skipped:
+            return None
+        if fresh := "cluster" not in state:
+            state = state | self.whole.facts(binding) | {"cluster": next(_clusters), "submit_time": int(time.time())}
+            self.event("SUBMIT", f"{state['cluster']}.0", state)
+        self.submission = submission = _Submission(state)
         if node.noop:
             return None
         if node.kind == "SUBDAG":
@@ -181,20 +190,25 @@ class _Part:
                 each.priority += node.priority
             return Cases(build(inner, self.whole.depth + 1), labels=[""], resumes=True)
         cluster = Cluster(dag, node, state, state.get("lists", ()))
-        if cluster.lists and "lists" not in state:  # the journal must have them first: the jobs may change the files
-            return Value({"lists": cluster.lists})
-        self.size, first = cluster.size, cluster.samples()[0]
-        if cluster.size > 1:
-            return running.cluster_work(dag, node, cluster)
-        self.current = first
-        return running.job_work(dag, node, first, binding)
+        submission.size, first = cluster.size, cluster.samples()[0]
+        work = running.job_work(dag, node, first, binding) if cluster.size == 1 else None
+        # A resume must find the same work. So if that depends on the number, or on lists that the jobs may change,
+        # these go into the token first, by a firing that does nothing.
+        if fresh and (not work or cluster.lists or str(cluster.number) in repr(work)):
+            state["lists"], submission.postponed = cluster.lists, True
+            return None
+        submission.job = first if work else None
+        return work or running.cluster_work(dag, node, cluster)
 
     def job_ended(self, binding: Binding, outcome: Outcome) -> _Route:
-        state, job, self.current = binding.taken[0], self.current, None
+        submission, self.submission = self.submission, None
         if outcome.cancelled:
             return "removed", None
-        if isinstance(outcome.value, dict):
-            return "again", state | outcome.value
+        if not submission:
+            return "done", None
+        state, job = submission.state, submission.job
+        if submission.postponed:
+            return "again", state
         starts = state.get("starts", 1)
         status: int | None = outcome.status or (0 if outcome.ok else running.NOT_SUBMITTED)
         if job and (status := running.job_status(self.node, job, outcome, starts, binding)) is None:
@@ -203,11 +217,11 @@ class _Part:
         if not self.node.post:
             return self.ended(binding, status or 0)
         kept = {key: state[key] for key in ("retry", "cluster", "pre") if key in state}
-        return "after", kept | {"status": status, "count": self.size, "error": outcome.error}
+        return "after", kept | {"status": status, "count": submission.size, "error": outcome.error}
 
     def script(self, script: Script | None, binding: Binding) -> Work:
         assert script
-        node, state = self.node, binding.taken[0]
+        node, state = self.node, _state(binding)
         known: dict[str, object] = {
             **self.whole.facts(binding),
             "job": node.name,
@@ -229,20 +243,22 @@ class _Part:
         macros = {f"${name.upper()}": value for name, value in known.items()}
         return running.script_work(self.whole.dag, node, script, macros)
 
-    def pre(self, binding: Binding) -> Work:
-        return self.script(self.node.pre, binding)
+    def pre(self, binding: Binding) -> Work | None:
+        return None if self.skipped else self.script(self.node.pre, binding)
 
     def post(self, binding: Binding) -> Work:
         return self.script(self.node.post, binding)
 
     def pre_ended(self, binding: Binding, outcome: Outcome) -> _Route:
-        node, state = self.node, binding.taken[0]
+        node, state = self.node, _state(binding)
+        if self.skipped:
+            return "done", None
         if not isinstance(status := self.script_ended("PRE", binding, outcome), int):
             return status
         if status == node.pre_skip:
             return self.ended(binding, 0, aborts=False)
         if not status:
-            return "go", self.submitted(binding, {**state, "pre": 0})
+            return "go", {**state, "pre": 0}
         if node.post and self.whole.dag.always_run_post and status != node.abort_on:
             return "after", {**state, "pre": status, "status": running.SKIPPED}
         return self.ended(binding, status)
@@ -253,7 +269,7 @@ class _Part:
 
     def script_ended(self, part: str, binding: Binding, outcome: Outcome) -> int | _Route:
         """The exit status, or the route if the script has not really ended."""
-        script, state = getattr(self.node, part.lower()), binding.taken[0]
+        script, state = getattr(self.node, part.lower()), _state(binding)
         if outcome.cancelled:
             return "removed", None
         status = running.script_status(self.node, script, outcome, binding)
@@ -270,7 +286,7 @@ class _Part:
 
     def ended(self, binding: Binding, status: int, aborts: bool = True) -> _Route:
         """The last part of this try has ended with `status`."""
-        node, retry = self.node, binding.taken[0]["retry"]
+        node, retry = self.node, _state(binding)["retry"]
         if aborts and status == node.abort_on:
             return "abort", node.abort_status
         if status and retry < node.retries and status != node.unless_exit:
