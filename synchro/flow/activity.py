@@ -30,7 +30,7 @@ _MAPPING = ("a dict", lambda value: isinstance(value, Mapping))
 _PATH = ("a path", lambda value: isinstance(value, str | os.PathLike))
 _STEP = ("a command or a function", lambda value: callable(value) or (value and isinstance(value, str | list | tuple)))
 _CHECKS: dict[str, tuple[str, Callable[[Any], object]]] = {
-    **dict.fromkeys(("ranks", "cores", "slots", "width", "limit", "memory", "gpus", "workers"), _WHOLE),
+    **dict.fromkeys(("ranks", "cores", "slots", "width", "limit", "memory", "gpus", "workers", "times"), _WHOLE),
     **dict.fromkeys(("timeout", "retry_delay", "wall_time", "grace", "seconds"), _SECONDS),
     **dict.fromkeys(("ensure", "parse", "until"), _FUNCTION),
     **dict.fromkeys(("when", "require"), _CONDITION),
@@ -135,11 +135,14 @@ class Activity(Ref):
         """
         if not isinstance(event, str) or not self.make or self.kind == "cancel":
             raise FlowError('name the event of an activity that does work, as in solve.on("timeout", restart())')
-        check_options({"limit": times, "until": when}, _CHECKS)
+        check_options({"times": times}, _CHECKS)
+        if when is not None and not callable(when):
+            raise FlowError("a handler's `when` is a function of the context")
         handler = Handler(event, chain(event, steps), when, times)
         for position, step in enumerate(handler.steps):
             if step.kind == "restart":
-                check_options(step.options or {}, [key for key in self.known if key not in COMMON])
+                fixed = {key: None if callable(value) else value for key, value in (step.options or {}).items()}
+                check_options(fixed, [key for key in self.known if key not in (*COMMON, "parse", "until")])
             elif step.kind == "compensate":
                 self.compensations[len(self.handlers), position] = self.flow.compensation(step)
         self.handlers.append(handler)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from synchro.flow.policy import Policy
     from synchro.flow.running import Result
 
-MAX_CASES = 10_000_000
+MAX_CASES = 5_000_000
 _PROCESS = (*OF_PROCESS, *OF_JOB)
 _NAME = re.compile(r"[^\W\d][\w.+=,@ -]{0,199}")
 
@@ -242,9 +242,11 @@ class Flow:
         inner = self._inner(body, lambda _: (arguments, {}))
 
         def make(now: Now) -> Cases:
-            return Cases(now.activity.nets[inner], [()], [""], timeout=now.option("timeout"))
+            return _cases(now, inner, [()], [""])
 
-        return self._opening("subflow", inner, make, arguments, options)
+        activity = self._opening("subflow", inner, make, arguments, options)
+        activity.hints["labels"] = [""]
+        return activity
 
     def sweep(self, body: Body, axes: Mapping[str, Any], /, **options: Any) -> Activity:
         """A case of `body(flow, **values)` for each combination of the axes, the last varying fastest. An axis may
@@ -258,11 +260,11 @@ class Flow:
             values = [_axis(key, each) for key, each in now.get(now.activity.inputs).items()]
             if (size := prod(map(len, values))) > MAX_CASES:
                 raise FlowError(f"the sweep has {size:,} cases, and the limit is {MAX_CASES:,}")
-            items, width = list(product(*values)), now.option("width")
-            eager, timeout = bool(now.option("eager")), now.option("timeout")
-            return Cases(now.activity.nets[inner], items, width=width, eager=eager, timeout=timeout)
+            return _cases(now, inner, list(product(*values)))
 
         activity = self._opening("sweep", inner, make, listed, options, "width", "eager")
+        if type(width := activity.options.get("width")) is int:
+            activity.hints["width"] = width
         if not isinstance(activity.inputs, Ref):
             activity.hints["labels"] = _Labels(prod(map(len, activity.inputs.values())))
         return activity
@@ -274,8 +276,7 @@ class Flow:
 
         def make(now: Now) -> Cases:
             value = now.state["carried"] if "round" in now.state else now.get(now.activity.inputs)
-            label = str(now.state.get("round", 0))
-            return Cases(now.activity.nets[inner], [(value,)], [label], timeout=now.option("timeout"))
+            return _cases(now, inner, [(value,)], [str(now.state.get("round", 0))])
 
         def repeat(now: Now, value: Any) -> dict[str, Any] | None:
             if until(value):
@@ -308,7 +309,7 @@ class Flow:
 
         def make(now: Now) -> Cases:
             item = (now.get(now.activity.inputs)[1], name := now.state["choice"])
-            return Cases(now.activity.nets[bodies[name]], [item], [name], timeout=now.option("timeout"))
+            return _cases(now, bodies[name], [item], [name])
 
         activity = self._add("select", "select", make, (rules, context), options, ["timeout"])
         activity.choose, activity.expand = choose, expand
@@ -378,6 +379,12 @@ class Flow:
                 f"the run in {result.folder} {f'failed: {result.error}' if result.error else 'was cancelled'}"
             )
         return result
+
+
+def _cases(now: Now, inner: Flow, items: Sequence[Any], labels: Sequence[str] | None = None) -> Cases:
+    """A retry goes on from what failed, while a handler's restart begins afresh."""
+    net, width, eager = now.activity.nets[inner], now.option("width"), bool(now.option("eager"))
+    return Cases(net, items, labels, width, eager, resumes="tries" in now.state, timeout=now.option("timeout"))
 
 
 def _name_of(body: Body) -> str:

@@ -65,6 +65,17 @@ def take_up(stepper: Stepper, net: Net, changed: bool) -> None:
             stepper.proceed(firing)
 
 
+def retry_failed(stepper: Stepper, case: Case) -> None:
+    """In a case that is still open, and in those inside it. A net that must be rearmed waits for its end."""
+    if not (case.net.rearm or case.stopping):
+        stepper.retry(case)
+        for firing in case.firings.values():
+            if firing.group and isinstance(firing.work, Cases) and not (firing.stop or firing.work.eager):
+                stepper.state.commit("forgive", case.number, firing.name)
+                for inner in firing.group.open.values():
+                    retry_failed(stepper, inner)
+
+
 _Found = tuple[Firing, Transition | None, Work | None]
 
 

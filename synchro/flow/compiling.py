@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from synchro.flow.activity import Activity
 from synchro.flow.net import FlowError, Net
-from synchro.flow.refs import RESULT, Item, Ref, Scope, leaves, leniently, scan
+from synchro.flow.refs import RESULT, Item, Ref, Scope, leaves, leniently
 from synchro.flow.stages import CANCELLED, Stages
 from synchro.flow.values import fingerprint
 
@@ -27,7 +27,8 @@ def used_by(activity: Activity) -> Iterator[Ref]:
     for handler in activity.handlers:
         for step in handler.steps:
             if step.kind != "compensate":
-                yield from leaves(scan([step.value, dict(step.options or {})]))
+                for value in (step.value, *(step.options or {}).values()):
+                    yield from leaves(value)
     for inner in (*activity.inner, *activity.compensations.values()):
         yield from leaves(inner.returns)
         for each in inner.activities.values():

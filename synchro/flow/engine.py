@@ -167,7 +167,7 @@ class Engine:
             return bool(refusals)
         self._sleep(0)  # the last reports of a job may still open one
         if stepper.parked and not stepper.busy and not self.attempts.waiting:
-            stepper.stop(next(iter(stepper.parked)))
+            stepper.give_up_waiting()
         return stepper.busy or bool(self.attempts.waiting)
 
     def _awaits_a_person(self, firing: Firing) -> bool:
@@ -177,7 +177,7 @@ class Engine:
     def halt(self, ending: str, grace: float | None = None) -> None:
         """Stops every job. A resume starts those again, with no retry spent."""
         if self.attempts.running and not self._halt:
-            self._progress.say(f"stopping {len(self.attempts.running):,} jobs; Ctrl-C now kills them at once")
+            self._progress.say("stopping the jobs; a further Ctrl-C kills them at once")
         self._halt = self._halt or ending
         for firing in self.attempts.running:
             self.attempts.recall(firing, grace)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from synchro.flow.net import FlowError
+from synchro.flow.refs import scan
 
 FAILURE, TIMEOUT, VIOLATION = "failure", "timeout", "violation"
 ENDINGS = ("restart", "complete", "fail")
@@ -46,22 +47,22 @@ def compensate(work: Any = None, *, flow: Any = None) -> Step:
     """
     if (work is None) == (flow is None):
         raise FlowError("give compensate a command or a function, or else flow=")
-    return Step("compensate", work, {"flow": flow})
+    return Step("compensate", scan(work), {"flow": flow})
 
 
 def restart(parameters: Any = None, **options: Any) -> Step:
     """Ends the attempt and starts another, with these parameters and options, such as launcher="slurm"."""
-    return Step("restart", parameters, options)
+    return Step("restart", scan(parameters), {key: scan(value) for key, value in options.items()})
 
 
 def complete(value: Any = None) -> Step:
     """Ends the activity as done, with this value."""
-    return Step("complete", value)
+    return Step("complete", scan(value))
 
 
 def fail(reason: Any = None) -> Step:
     """Ends the activity as failed, with no retry."""
-    return Step("fail", reason)
+    return Step("fail", scan(reason))
 
 
 def chain(event: str, steps: Sequence[Step]) -> list[Step]:

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -105,7 +105,7 @@ def run(
         session.engine.journal.mend()
         try:
             session.prepare()
-            session.declare(definition)
+            session.declare(definition, changes.signatures(definition.net, definition.folder))
         except SynchroError:
             session.discard()
             raise
@@ -131,7 +131,8 @@ def resume(
         header = decode(headers[-1])
         definition = definition or _load_again(header, path, file)
         settings = Settings(**header["settings"] | (settings.given() if settings else {}))
-        changed = changes.differences(header["signatures"], changes.signatures(definition.net, definition.folder))
+        signatures = changes.signatures(definition.net, definition.folder)
+        changed = changes.differences(header["signatures"], signatures)
         if changed and not accept_changes:
             raise FlowError(
                 f"the flow is not the one that this run began with: {changed}. Nothing was run. Undo the change, or "
@@ -158,9 +159,12 @@ def resume(
             changes.take_up(stepper, definition.net, bool(changed))
             if root.closed and (root.status or changed):
                 stepper.retry(root)
+            elif not root.closed and (changed or state.ending):
+                changes.retry_failed(stepper, root)
+            state.commit("outcome", None)
         else:
             stepper.open(definition.net)
-        session.declare(definition)
+        session.declare(definition, signatures)
         return session.run()
 
 
@@ -189,7 +193,7 @@ def cancel(folder: StrPath) -> str:
         journal.read()
         journal.mend()
         if journal.size:  # the engine's records stay as they are, so a resume collects what had ended by itself
-            journal.write([], [["ended", "cancelled", time.time(), None]])
+            journal.write([["outcome", "cancelled"]], [["ended", "cancelled", time.time(), None]])
         journal.publish("cancelled")
         return "cancelled"
 
@@ -234,12 +238,11 @@ def _policy(settings: Settings, net: Net) -> Policy:
     launcher = settings.launcher or LOCAL
     launchers.check(launcher)
     slots = settings.slots or default_slots(launcher)
-    planning = {name: getattr(settings, name) for name in ("resources", "scheduler", "objective")}
-    if not (any(planning.values()) or _has_needs(net)):
+    if not (settings.resources or settings.scheduler or settings.objective or _has_needs(net)):
         return Policy(slots, launcher)
-    from synchro.flow.planning.following import Planned
+    from synchro.flow.planning.policy import planned
 
-    return Planned(slots, launcher, **planning)
+    return planned(replace(settings, slots=slots, launcher=launcher))
 
 
 def _has_needs(net: Net) -> bool:
@@ -282,10 +285,10 @@ class _Session:
         with contextlib.suppress(OSError):
             self.engine.journal.folder.rmdir()
 
-    def declare(self, definition: Definition) -> None:
+    def declare(self, definition: Definition, signatures: dict[str, str]) -> None:
         engine, file = self.engine, definition.file
         engine.graph = {name: node.after for name, node in activities(definition.net).items()}
-        self._definition, self._signatures = definition, changes.signatures(definition.net, definition.folder)
+        self._definition, self._signatures = definition, signatures
         kept = {name: value for name, value in self._settings.given().items() if not callable(value)}
         header = {
             "name": definition.net.name,
@@ -308,11 +311,13 @@ class _Session:
         new = load(old.file, old.arguments, old.folder)
         if new.watch and not engine.steering:
             raise FlowError("a run that began without predicates cannot be given any; cancel it, and resume it")
-        changed = changes.differences(self._signatures, changes.signatures(new.net, new.folder))
+        changed = changes.differences(self._signatures, signatures := changes.signatures(new.net, new.folder))
         engine.policy.check(new.net)
         changes.take_up(engine.stepper, new.net, changed=True)
+        if changed:
+            changes.retry_failed(engine.stepper, engine.state.cases[0])
         engine.policy.begin(new.net, engine.journal.folder)
-        self.declare(new)
+        self.declare(new, signatures)
         self.progress.say(f"the flow was updated: {changed or 'nothing has changed'}")
         return changed
 

@@ -13,7 +13,7 @@ from synchro.flow.activity import Activity, Make, Now
 from synchro.flow.handlers import FAILURE, VIOLATION, Step, fail
 from synchro.flow.jobs import explain
 from synchro.flow.net import DONE, FAILED, Binding, Net, Transition
-from synchro.flow.refs import RESULT, SKIPPED, Scope, is_mark, plain, scan
+from synchro.flow.refs import RESULT, SKIPPED, Scope, is_mark, plain
 from synchro.flow.values import fingerprint
 from synchro.flow.work import Cases, Outcome, Pause, Sleep, Value, Work
 from synchro.runtime.failure import CHECKPOINTED
@@ -178,8 +178,11 @@ class Stages:
         heads = {key: [f"{self.name}: handler {key}.0"] for key in chains}
         working, onward = list(self.working), [self._places[0], self._idle]
         self._add("enter", [self.ready], {"go": onward}, self._entered, reads=self.reads)
-        self._add("settle", [self._idle, self._ended], self._ends | heads, self._settled, unless=[self._event])
-        self._add("handle", [self._idle, self._event], heads, self._handled)
+        late = {str(n) for n, each in enumerate(self.activity.handlers) if each.event in (FAILURE, VIOLATION)}
+        after_end = {key: heads[key] for key in heads if key in late or key == "default"}
+        during = {key: heads[key] for key in heads if key not in late and key != "drop"}
+        self._add("settle", [self._idle, self._ended], self._ends | after_end, self._settled, unless=[self._event])
+        self._add("handle", [self._idle, self._event], during, self._handled)
         for key, steps in chains.items():
             for position, step in enumerate(steps):
                 part = f"handler {key}.{position}"
@@ -254,7 +257,7 @@ class Stages:
         context, state = now.state["context"], _without_context(now.state)
 
         def given(value: Any) -> Any:
-            return value(context) if callable(value) else now.get(scan(value))
+            return value(context) if callable(value) else now.get(value)
 
         try:
             if step.kind == "restart":
@@ -285,20 +288,24 @@ class Stages:
 
     def _add_race(self, won: str) -> None:
         """A transition for each rival takes "ready" when its result comes, and gives it back if it was skipped."""
-        rivals = self.activity.region
-        self.net.ends.add(self.ready)
+        rivals, passed = self.activity.region, f"{self.name}: passed"
+        self.net.ends.add(passed)
         for rival in rivals:
             self.net.places[awaits := f"{self.name}: awaits {rival.name}"] = (None,)
             self.net.ends.add(awaits)
-            routes = {"go": [won], "wait": [self.ready], "skipped": [self.result]}
-            route = partial(self._arrived, rival, rivals)
-            self._add(f"by {rival.name}", [self.ready, awaits], routes, route, reads=[rival.name + RESULT])
+            routes, result = {"go": [won], "pass": [self.ready, passed]}, rival.name + RESULT
+            route = partial(_arrived, result)
+            self._add(f"by {rival.name}", [self.ready, awaits], routes, route, reads=[result], activity=None)
+        self._add("none", [self.ready, *[passed] * len(rivals)], {"skipped": [self.result]}, _skipped)
 
-    def _arrived(self, rival: Activity, rivals: Sequence[Activity], binding: Binding, _: Outcome) -> _Route:
-        if not is_mark(token := binding.tokens(rival.name + RESULT)[0], SKIPPED):
-            return "go", {"value": token}
-        skipped = self._now(binding).state.get("skipped", 0) + 1
-        return ("skipped", SKIPPED) if skipped == len(rivals) else ("wait", {"skipped": skipped})
+
+def _arrived(result: str, binding: Binding, _: Outcome) -> _Route:
+    token = binding.tokens(result)[0]
+    return ("pass", None) if is_mark(token, SKIPPED) else ("go", {"value": token})
+
+
+def _skipped(_: Binding, __: Outcome) -> _Route:
+    return "skipped", SKIPPED
 
 
 def _carried(binding: Binding, _: Outcome) -> _Route:

@@ -14,7 +14,7 @@ from synchro.storage import decode
 
 RECORDS = (
     *("open", "seed", "reopen", "close", "begin", "end", "undo", "put", "fill", "start", "finish", "stop", "timer"),
-    *("gather", "items", "shelve", "revive", "retry", "order", "outcome"),
+    *("gather", "items", "shelve", "revive", "forgive", "order", "outcome"),
 )
 
 
@@ -29,6 +29,7 @@ class State:
         self.orders: dict[str, tuple[str, Any]] = {}
         """By activity: "open", "block" or "cancel", and the data."""
         self.ending: str | None = None
+        """How the last engine ended; None if it died."""
         self.records: list[Any] = []
         """Applied, and not yet in the journal; like `notes`, which only readers use."""
         self.notes: list[Any] = []
@@ -54,6 +55,11 @@ class State:
     def _firing(self, case: int, transition: str) -> Firing:
         return self.cases[case].firings[transition]
 
+    def _group(self, case: int, transition: str) -> Group:
+        group = self._firing(case, transition).group
+        assert group
+        return group
+
     def _open(self, outer: int | None, transition: str, index: int, tokens: Mapping[str, list[Any]]) -> None:
         opener = None if outer is None else self._firing(outer, transition)
         case = self.cases[self.opened] = Case(self.opened, opener, index, self.run_folder)
@@ -71,7 +77,10 @@ class State:
         case = self.cases[number]
         case.closed, case.stopping, case.status, case.error = False, False, 0, None
         if case.opener and (group := case.opener.group):
-            group.open[case.index] = group.dormant.pop(case.index)
+            group.dormant.pop(case.index, None)
+            group.open[case.index] = case
+        for remains in case.remains.values():
+            remains.usable = True
 
     def _close(self, number: int, status: int | None, value: Any) -> None:
         """`value` is the result, or with a status other than 0 the error. A case that was stopped has no status."""
@@ -121,26 +130,24 @@ class State:
         self._firing(case, transition).group = Group()
 
     def _items(self, case: int, transition: str, digest: str, size: int) -> None:
-        group = self._firing(case, transition).group
-        assert group
+        group = self._group(case, transition)
         group.items, group.size = digest, size
 
     def _shelve(self, case: int, transition: str, usable: bool) -> None:
-        group = self._firing(case, transition).group
-        assert group
+        group = self._group(case, transition)
         group.usable = usable
         self.cases[case].remains[transition] = group
 
     def _revive(self, case: int, transition: str) -> None:
         firing = self._firing(case, transition)
         firing.group = group = self.cases[case].remains.pop(transition)
-        group.dormant, group.failed, group.next = group.dormant | group.failed, {}, 0
+        self._forgive(case, transition)
         for inner in group.dormant.values():
             inner.opener = firing
 
-    def _retry(self, case: int) -> None:
-        for group in self.cases[case].remains.values():
-            group.usable = True
+    def _forgive(self, case: int, transition: str) -> None:
+        group = self._group(case, transition)
+        group.dormant, group.failed, group.next = group.dormant | group.failed, {}, 0
 
     def _order(self, activity: str, order: str, data: Any) -> None:
         self.orders[activity] = (order, restore(data))

@@ -94,10 +94,9 @@ class Stepper:
         self.touch(case)
 
     def retry(self, case: Case) -> None:
-        """Has a closed case go on from what failed."""
+        """Has a case go on from what failed."""
         net, number = case.net, case.number
         self._commit("reopen", number)
-        self._commit("retry", number)
         for failure, place in net.failures.items():
             if tokens := case.marking.get(failure):
                 self._commit("fill", number, failure, [])
@@ -137,7 +136,7 @@ class Stepper:
     def _verdict(self, case: Case) -> tuple[int, Any]:
         net, marking, binding = case.net, case.marking, Firing(case)
         if _BROKEN in marking:
-            return 1, marking[_BROKEN][0]
+            return 1, case.error or marking[_BROKEN][0]
         failed = not net.failures.keys().isdisjoint(marking)
         if status := net.verdict(binding) if net.verdict else int(failed):
             return status, case.error or ("an activity failed" if failed else f"it ended with status {status}")
@@ -335,8 +334,7 @@ class Stepper:
                 raise FlowError(outcome.error or f'it has no route "{label}"')
             self._commit("end", case.number, firing.name, list(transition.resets), list(gives), store(value))
         except Exception as error:
-            self._commit("undo", case.number, firing.name)
-            self._commit("put", case.number, _BROKEN, f"{firing.activity}: {explain(error)}")
+            self._break(firing, explain(error))
             return self.note(firing, "failed", explain(error))
         if transition.action or transition.activity:
             if not case.net.failures.keys().isdisjoint(gives) and not outcome.cancelled:
@@ -349,6 +347,21 @@ class Stepper:
             elif transition.action and not isinstance(firing.work, Pause):
                 self.note(firing, "waiting", outcome.error)
         return None
+
+    def _break(self, firing: Firing, error: str) -> None:
+        if firing.group:
+            self._commit("shelve", firing.case.number, firing.name, False)
+        self._commit("undo", firing.case.number, firing.name)
+        self._commit("put", firing.case.number, _BROKEN, f"{firing.activity}: {error}")
+
+    def give_up_waiting(self) -> None:
+        """For the innermost work that nothing can open any more. After a failure, a resume still might."""
+        firing = max(self.parked, key=lambda each: each.case.origin.count("/"))
+        if _has_failure(self.state.cases[0]):
+            self.retire(firing)
+            self._break(firing, "it was still waiting when the flow failed")
+        else:
+            self.stop(firing)
 
     # Timers
 
@@ -379,6 +392,15 @@ class Stepper:
             else:
                 seconds = getattr(firing.work, "timeout", None) or 0
                 self.befall(firing, "timeout", seconds, f"it timed out after {seconds:g} s")
+
+
+def _has_failure(case: Case) -> bool:
+    groups = [firing.group for firing in case.firings.values() if firing.group]
+    return (
+        _BROKEN in case.marking
+        or not case.net.failures.keys().isdisjoint(case.marking)
+        or any(group.failed or any(map(_has_failure, group.open.values())) for group in groups)
+    )
 
 
 def _stopped(event: str | None = None, error: str | None = None) -> Outcome:

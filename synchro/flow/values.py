@@ -9,7 +9,9 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from synchro.core import codec
+from synchro.flow.net import FlowError
 
+MAX_BYTES = 256 << 20
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _ENCODED, _PICKLED = b"e", b"p"
 _OWN = ("__flow__", "__main__")
@@ -23,9 +25,12 @@ def store(value: Any) -> Any:
 
 def dump(value: Any) -> bytes:
     try:
-        return _ENCODED + codec.encode(value)
+        data = _ENCODED + codec.encode(value)
     except codec.EncodeError:
-        return _PICKLED + pickled(value)
+        data = _PICKLED + pickled(value)
+    if len(data) > MAX_BYTES:
+        raise FlowError(f"a value takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}; pass such data in a file")
+    return data
 
 
 def restore(stored: Any) -> Any:
@@ -85,18 +90,24 @@ def fingerprint(value: Any, path: tuple[int, ...] = ()) -> str:
 
 
 def _constants(function: FunctionType) -> list[Any]:
-    """The numbers and the functions of its own file that it names, such as a threshold or a helper."""
-    scope = function.__globals__
-    named = [scope[name] for name in function.__code__.co_names if name in scope]
+    """For a function of the flow's own file: the plain data and the functions that it names, such as a threshold."""
+    scope, codes = function.__globals__, [function.__code__]
+    if scope.get("__name__") not in _OWN:
+        return []
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    named = [scope[name] for code in codes for name in code.co_names if name in scope]
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # it is not assigned yet
             named.append(cell.cell_contents)
-    return [
-        each
-        for each in named
-        if type(each) in (bool, int, float)
-        or (isinstance(each, FunctionType) and each.__globals__ is scope and scope.get("__name__") in _OWN)
-    ]
+    return [each for each in named if _is_data(each) or (isinstance(each, FunctionType) and each.__globals__ is scope)]
+
+
+def _is_data(value: Any, depth: int = 0) -> bool:
+    if type(value) in (list, tuple, dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return depth < 5 and all(_is_data(each, depth + 1) for each in parts)
+    return type(value) in _PLAIN and not (isinstance(value, str) and "\0" in value)  # that would mark a stand-in
 
 
 def digest(text: str) -> str:

@@ -1,0 +1,193 @@
+"""The workflow engine beside Parsl, Dask, Snakemake and make.
+
+python benchmarks/flow.py [commands] [sweep] [idle]
+
+commands  500 independent commands, and a chain of 100, on two slots. Each figure is the wall time of a whole process
+          in a fresh folder, as the median of rounds that take the engines in turn. Parsl uses its thread pool and Dask
+          its threaded scheduler, their fastest ways; neither keeps a journal. Every command is the program `true`
+sweep     a sweep of 1,000 and one of 100,000 commands. The second one's last case waits, and its engine is killed
+          then, so the resume has the whole journal to read; it is timed from its start to its end. Memory is the
+          engine's peak resident size
+idle      the processor time of the engine and the process that keeps its jobs, over 10 s in which one job sleeps;
+          without and with a hub
+"""
+
+import importlib.util
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+SYNCHRO = [sys.executable, "-m", "synchro", "flow"]
+RUN = [*SYNCHRO, "run", "flow.py", "--slots", "2", "--dir", "run", "--quiet"]
+
+OURS = """
+import synchro
+flow, last = synchro.Flow(), None
+for _ in range({count}):
+    last = flow.command(["true"], after=last if {chain} else None)
+"""
+PARSL = """
+import parsl
+from parsl.executors import ThreadPoolExecutor
+
+@parsl.bash_app
+def command(inputs=()):
+    return "true"
+
+with parsl.load(parsl.Config([ThreadPoolExecutor(max_threads=2)], usage_tracking=0, initialize_logging=False)):
+    futures = []
+    for _ in range({count}):
+        futures.append(command(inputs=futures[-1:] if {chain} else ()))
+    for future in futures:
+        future.result()
+"""
+DASK = """
+import subprocess
+from dask.threaded import get
+
+def command(*_):
+    subprocess.run(["true"], check=True)
+
+graph = {{f"t{{n}}": (command, f"t{{n - 1}}") if {chain} and n else (command,) for n in range({count})}}
+get(graph, list(graph), num_workers=2)
+"""
+SNAKEMAKE = """
+rule all:
+    input: expand("out/{{n}}", n=range({count}))
+
+rule command:
+    input: lambda case: [f"out/{{int(case.n) - 1}}"] if {chain} and int(case.n) else []
+    output: touch("out/{{n}}")
+    shell: "true"
+"""
+SWEEP = """
+import synchro
+flow = synchro.Flow()
+words = lambda n: ["true"] if n != {held} else ["sh", "-c", "touch held; until [ -e go ]; do sleep 0.05; done"]
+flow.sweep(lambda flow, n: flow.command(n.apply(words)), {{"n": range({count})}})
+"""
+
+
+def makefile(count, chain):
+    names = " ".join(f"t{n}" for n in range(count))
+    rules = "".join(f"t{n}: {f't{n - 1}' if chain and n else ''}\n\t@true\n" for n in range(count))
+    return f".PHONY: all {names}\nall: {names}\n{rules}"
+
+
+ENGINES = {
+    "synchro": ("flow.py", OURS.format, RUN),
+    "parsl": ("peer.py", PARSL.format, [sys.executable, "peer.py"]),
+    "dask": ("peer.py", DASK.format, [sys.executable, "peer.py"]),
+    "snakemake": (
+        "Snakefile",
+        SNAKEMAKE.format,
+        [sys.executable, "-m", "snakemake", "-c2", "-q", "--scheduler=greedy"],
+    ),
+    "make": ("Makefile", makefile, ["make", "-j2"]),
+}
+
+
+def fresh(scratch, name, source):
+    (folder := Path(tempfile.mkdtemp(dir=scratch))).joinpath(name).write_text(source)
+    return folder
+
+
+def timed(command, folder):
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, check=True, capture_output=True, timeout=300)
+    return time.perf_counter() - start
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(*heads):
+    print()
+    row(*heads)
+    row(*["---"] * len(heads))
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def commands(scratch):
+    present = [name for name in ENGINES if (shutil.which(name) if name == "make" else importlib.util.find_spec(name))]
+    table("whole process, two slots", *present, "against the fastest Python engine", "target")
+    for label, count, chain in (("500 commands", 500, False), ("a chain of 100", 100, True)):
+        times = {name: [] for name in present}
+        for round_ in range(5):
+            for name in present:
+                file, source, command = ENGINES[name]
+                if name != "snakemake" or not round_:  # it takes ten times as long as the others
+                    times[name].append(timed(command, fresh(scratch, file, source(count=count, chain=chain))))
+        medians = {name: statistics.median(each) for name, each in times.items()}
+        peers = [seconds for name, seconds in medians.items() if name not in ("synchro", "make")]
+        ratio = min(peers, default=0) / medians["synchro"]
+        figures = (f"{seconds:.2f} s" for seconds in medians.values())
+        row(label, *figures, *((f"{ratio:.1f}x", f"2x: {verdict(ratio >= 2)}") if peers else ("no peer", "2x")))
+
+
+def peak(process):
+    """Waits for it. In megabytes."""
+    return os.wait4(process.pid, 0)[2].ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def sweep(scratch, large=100_000):
+    small = statistics.median(timed(RUN, fresh(scratch, "flow.py", SWEEP.format(count=1000, held=-1))) for _ in "123")
+    folder = fresh(scratch, "flow.py", SWEEP.format(count=large, held=large - 1))
+    start, engine = time.perf_counter(), subprocess.Popen(RUN, cwd=folder)
+    while not (folder / "held").exists():
+        assert engine.poll() is None
+        time.sleep(0.05)
+    each = (time.perf_counter() - start) / large
+    os.kill(engine.pid, 9)
+    memory = peak(engine)
+    (folder / "go").touch()
+    start = time.perf_counter()
+    memory = max(memory, peak(subprocess.Popen([*SYNCHRO, "resume", "run", "--quiet"], cwd=folder)))
+    resume = time.perf_counter() - start
+    status = subprocess.run([*SYNCHRO, "status", "run"], cwd=folder, check=True, capture_output=True, text=True).stdout
+    assert status.startswith(f"flow: done, {large + 1:,} done\n"), status
+    table(f"a sweep of {large:,} commands", "figure", "target")
+    ratio = each / (small / 1000)
+    row(
+        "cost of an activity",
+        f"{each * 1000:.2f} ms, against {small:.2f} ms at 1,000",
+        f"1.5x: {verdict(ratio <= 1.5)}",
+    )
+    row("peak memory", f"{memory:.0f} MB", f"500 MB: {verdict(memory < 500)}")
+    row("resume", f"{resume:.1f} s", f"5 s: {verdict(resume < 5)}")
+
+
+def idle(scratch):
+    table("idle engine", "share of a core", "target")
+    for label, settings in (("plain", ""), ("with a hub", 'state={"x": 0.0}, predicates=lambda state, control: None')):
+        source = f'import synchro\nflow = synchro.Flow({settings})\nflow.command("touch began; sleep 1000")'
+        engine = psutil.Popen(RUN, cwd=(folder := fresh(scratch, "flow.py", source)))
+        while not (folder / "began").exists():
+            assert engine.poll() is None
+            time.sleep(0.05)
+        time.sleep(1)
+        processes = [engine, *engine.children()]
+        before = sum(sum(each.cpu_times()[:2]) for each in processes)
+        time.sleep(10)
+        share = (sum(sum(each.cpu_times()[:2]) for each in processes) - before) / 10
+        engine.terminate()
+        engine.wait()
+        row(label, f"{share:.1%}", f"1%: {verdict(share < 0.01)}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        os.environ["SYNCHRO_HISTORY"] = f"{temporary}/history.sqlite"
+        for chosen in sys.argv[1:] or ["commands", "sweep", "idle"]:
+            {"commands": commands, "sweep": sweep, "idle": idle}[chosen](temporary)
