@@ -1,7 +1,7 @@
 """A flow's Gantt chart: its attempts, beside its plan."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -89,10 +89,10 @@ def _thinned(rows: dict[str, list[Bar]], duration: float) -> dict[str, list[Bar]
 
 def _traces(rows: dict[str, list[Bar]], by_name: bool, thickness: float, duration: float) -> Iterator[Json]:
     """Where the rows are slots, the colour of a bar that is done or planned tells its stage."""
-    seconds: Counter[str] = Counter()
+    seconds: defaultdict[str, float] = defaultdict(float)
     for bar in () if by_name else chain.from_iterable(rows.values()):
         seconds[family(bar.name)] += bar.end - bar.start
-    colours = dict(zip([stage for stage, _ in seconds.most_common(len(_STAGE_COLOURS))], _STAGE_COLOURS, strict=False))
+    colours = dict(zip(sorted(seconds, key=lambda stage: -seconds[stage]), _STAGE_COLOURS, strict=False))
     groups: defaultdict[tuple[str, str], list[tuple[int, Bar]]] = defaultdict(list)
     for place, row in enumerate(rows.values()):
         for bar in row:

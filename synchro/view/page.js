@@ -33,11 +33,11 @@ function table({ columns, rows, left = [0], state = null, more = 0, extremes = [
   const cell = (text, index) => make("td", side(index), index === state && dot(text), text);
   const body = make("tbody", {}, rows.map((row) => make("tr", {}, row.map(cell))));
   for (const [column, lowest, highest] of extremes) {
-    rows.forEach((row, place) => {
-      const { classList } = body.rows[place].cells[column];
-      classList.toggle("lowest", row[column] === rows[lowest]?.[column]);
-      classList.toggle("highest", row[column] === rows[highest]?.[column]);
-    });
+    for (const [name, place] of Object.entries({ lowest, highest })) {
+      const alike = [...body.rows].filter((_, each) => rows[each][column] === rows[place]?.[column]);
+      // A value that most rows have is no news.
+      if (2 * alike.length <= rows.length) alike.forEach((row) => row.cells[column].classList.add(name));
+    }
   }
   const head = make("thead", {}, make("tr", {}, columns.map((name, index) => make("th", side(index), name))));
   const rest = more > 0 && make("p", { class: "note" }, `and ${count(more)} more`);

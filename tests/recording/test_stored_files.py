@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from jobs import SYNCHRO
 
+import synchro
 from synchro import predicates as ready
 from synchro import recording
 from synchro.recording.format import FILE
@@ -46,6 +47,11 @@ def test_a_timer_ticks_where_the_run_had_no_tick(seconds):
     """With 0.5 it has the period of the run's own budget, which had retired by then."""
     [decision] = recording.replay(recording.read(SAMPLE), ready.time_budget(seconds, seconds - 0.0595))
     assert decision.time == pytest.approx(0.06)
+
+
+def test_a_predicates_error_is_not_taken_for_damage():
+    with pytest.raises(ZeroDivisionError):
+        list(recording.replay(recording.read(SAMPLE), synchro.predicate(on="observed")(lambda state, control: 1 / 0)))
 
 
 @pytest.mark.parametrize("padding", [b"", bytes(len(DATA))], ids=["cut", "zeros"])

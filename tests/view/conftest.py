@@ -7,7 +7,7 @@ from viewed import page_text
 OFFLINE = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # no longer, since Playwright keeps an event loop running in this thread
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no chromium on PATH")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from jobs import SYNCHRO
 from recorded import Made, random_hub
-from viewed import SHOWN, crowd, hostile, page_data, search, solver, trace_events
+from viewed import SHOWN, crowd, hostile, page_data, page_text, search, solver, trace_events
 
 from synchro import cli, recording
 from synchro import predicates as ready
@@ -131,6 +131,15 @@ def test_the_trace(tmp_path):
     assert all(ends == ["s", "f"] for ends in arrows.values())
     # Perfetto drops spans that overlap without nesting.
     assert not any(a < c < b < d for spans in threads.values() for a, b in spans for c, d in spans)
+
+
+def test_a_folder_with_a_folder_for_each_program(tmp_path, capsys):
+    for name in ("app-2", "app-1"):
+        solver(tmp_path / name)
+    files = ["app-1/run-00001.rec", "app-2/run-00001.rec"]
+    assert [part["source"] for part in page_data(page_text(tmp_path))] == files
+    assert cli.main(["replay", str(tmp_path), "--json"]) == 0
+    assert [each["run"] for each in json.loads(capsys.readouterr().out)] == files
 
 
 def test_a_damaged_file_does_not_hide_the_others(tmp_path, capsys):
