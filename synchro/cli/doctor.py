@@ -19,7 +19,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     files = mpiexec.library_files()
-    print(f"library   {mpiexec.library()}", *files)
+    print(f"library   {mpiexec.library()}", *files, flush=True)
     print(f"launcher  {shlex.join(mpiexec.launcher(options.n + 1))}", flush=True)
     if mpiexec.wheel():
         on_cluster = any(name in os.environ for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "LOADEDMODULES"))

@@ -2,6 +2,9 @@
 
 import argparse
 import os
+import sys
+import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 from synchro.cli import CommandError, job_arguments
@@ -28,10 +31,36 @@ def job(options: argparse.Namespace, *arguments: str) -> Job:
 
 
 def main(options: argparse.Namespace) -> int:
-    if not options.module and not Path(options.script).exists():
-        raise CommandError(f"there is no script {options.script}")
+    (_check_module if options.module else _check_script)(options.script)
     started = job(options, *["-m"] * options.module, options.script, *options.arguments)
     if not mpiexec.is_open_mpi():  # that launcher does not let the ranks handle Ctrl-C or SIGTERM
         command, environment = command_line(started)
         os.execvpe(command[0], command, environment)
     return supervise(started)
+
+
+def _check_module(name: str) -> None:
+    """Its first part only: importing a package could initialise MPI here."""
+    sys.path.append(os.getcwd())
+    try:
+        if not (package := name.partition(".")[0]) or not find_spec(package):
+            raise CommandError(f"there is no module {name}")
+    finally:
+        sys.path.pop()
+
+
+def _check_script(name: str) -> None:
+    """Says once what every rank would say."""
+    path = Path(name, "__main__.py") if os.path.isdir(name) else Path(name)
+    if not os.path.exists(path):
+        raise CommandError(f"there is no script {path}")
+    if path.is_file() and path.suffix not in (".pyc", ".pyz", ".zip"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        except OSError as error:
+            raise CommandError(f"cannot read {path}: {error.strerror}") from None
+        except (SyntaxError, ValueError) as error:
+            if isinstance(error, SyntaxError) and error.lineno:
+                raise CommandError(f"{path}, line {error.lineno}: {error.msg}") from None
+            raise CommandError(f"{path} is not a Python script") from None

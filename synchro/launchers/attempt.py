@@ -219,7 +219,13 @@ class Attempt(Kept):
         actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
         try:
             self.pid = os.posix_spawnp(
-                command[0], list(command), environment, file_actions=actions, setsid=True, setsigdef=_DEFAULT_SIGNALS
+                command[0],
+                list(command),
+                environment,
+                file_actions=actions,
+                setsid=True,
+                setsigdef=_DEFAULT_SIGNALS,
+                setsigmask=self._site.blocked_signals(command) if self.job.ranks else (),
             )
         except OSError as error:
             raise LaunchError(f"cannot start {command[0]}: {error.strerror}") from None

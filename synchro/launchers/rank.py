@@ -5,6 +5,7 @@ import runpy
 import shlex
 import signal
 import sys
+from importlib.util import find_spec
 
 from synchro.runtime import failure
 
@@ -15,6 +16,8 @@ if __name__ == "__main__":
             del sys.argv[0]
             if not sys.argv[0].startswith("synchro."):  # a user's folder must not shadow what ours import
                 sys.path.insert(0, os.getcwd())
+            if not find_spec(sys.argv[0]):
+                sys.exit(f"synchro: there is no module {sys.argv[0]}")
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
         else:
             sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))

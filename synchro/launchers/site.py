@@ -64,16 +64,19 @@ class Site:
         if job.ranks:
             variables[b"SYNCHRO_WORLD_SIZE"] = b"%d" % job.ranks
         chosen = job.env.get("SYNCHRO_MPIEXEC", os.environ.get("SYNCHRO_MPIEXEC", ""))
-        # The Open MPI wheel lacks Slurm's PMI.
-        if self._steps and not (job.ranks and (chosen or mpiexec.wheel() == "Open MPI")):
-            if job.ranks and mpiexec.wheel() == "MPICH":  # or else each rank is a world of its own
-                variables.setdefault(b"SLURM_MPI_TYPE", b"pmi2")
+        if self._steps and not (job.ranks and (chosen or slurm.mpi_type() is None)):
+            if job.ranks and (kind := slurm.mpi_type()):
+                variables.setdefault(b"SLURM_MPI_TYPE", kind.encode())
             return [*slurm.step(job, mark), *command], variables, True
         launcher = mpiexec.launcher(job.ranks or 1, chosen)
         if not chosen and not self._many_nodes and not launcher[0].endswith("srun"):
             for name in _NODE_LISTS:
                 variables.pop(name, None)
         return [*launcher, *command], variables, False
+
+    def blocked_signals(self, command: Sequence[StrPath]) -> tuple[int, ...]:
+        """At Slurm's TERM, Open MPI's launcher would kill the ranks within a second. They do not inherit the block."""
+        return (signal.SIGTERM,) if self._steps and not self._many_nodes and "--oversubscribe" in command[1:2] else ()
 
     def signal_step(self, mark: str, number: int) -> bool:
         from synchro.launchers import slurm

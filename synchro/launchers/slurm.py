@@ -6,8 +6,9 @@ import re
 import signal
 import subprocess
 import time
+from functools import cache
 
-from synchro.launchers import environment
+from synchro.launchers import environment, mpiexec
 from synchro.launchers.job import Job, LaunchError
 
 
@@ -32,6 +33,25 @@ def seconds_left() -> float:
         return int(_ask("squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%e")) - time.time()
     except (KeyError, ValueError, OSError, subprocess.SubprocessError):
         return math.inf
+
+
+@cache
+def mpi_type() -> str | None:
+    """The `--mpi` with which srun gives the ranks one world: "" for the site's default, or None if there is none."""
+    if mpiexec.wheel() == "Open MPI":  # it lacks Slurm's PMI
+        return None
+    if "SLURM_MPI_TYPE" in os.environ:
+        return ""
+    if mpiexec.wheel():
+        return "pmi2"
+    try:
+        if not re.search(r"(?m)^MpiDefault\s*= (none|\(null\))", _ask("scontrol", "show", "config")):
+            return ""
+        if mpiexec.vendor() == "Open MPI":
+            return "pmix" if re.search(r"pmix_v\d", _ask("srun", "--mpi=list")) else None
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return "pmi2"
 
 
 def step(job: Job, name: str) -> list[str]:

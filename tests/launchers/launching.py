@@ -34,9 +34,11 @@ world.Barrier()
 
 SAVING = """
 import sys, time, synchro
-app = synchro.App({}, os_signals={"SIGTERM": "save"})
+from synchro.predicates import all_of
+app = synchro.App({"here": False}, [all_of("here", "begun")], os_signals={"SIGTERM": "save"})
 def main(comm):
-    comm.Barrier()
+    app.report(here=True)
+    app.wait("begun")
     open("up", "w").close()
     app.wait("save")
     time.sleep(float(sys.argv[1]))
