@@ -46,9 +46,7 @@ def check_file(path: str | os.PathLike[str], limit: int | None = None) -> Report
             return _check_dag(path, limit or FLOW_LIMIT)
         if kind == "wfformat":
             return _check_trace(path, limit or FLOW_LIMIT)
-        from synchro.flow.loading import load
-
-        return check_flow(load(path).net, limit or FLOW_LIMIT)
+        return _check_python(path, limit or FLOW_LIMIT)
     except CycleError as error:
         return Report(problems=[str(error)])
 
@@ -57,7 +55,7 @@ def _check_dag(path: str | os.PathLike[str], limit: int) -> Report:
     from synchro.flow.formats.dagman.nets import build
 
     dag = formats.read_dag(path)
-    report = check_flow(build(dag), limit)
+    report = _check_built(build(dag), limit)
     report.tasks, report.dependencies = sum(node.kind != "JOIN" for node in dag.nodes.values()), dag.dependencies()
     report.problems += dag.missing
     report.notes += dag.awaited
@@ -68,12 +66,22 @@ def _check_trace(path: str | os.PathLike[str], limit: int) -> Report:
     from synchro.flow.formats.replay import build
 
     graph = formats.task_graph(path)
-    report = check_flow(build(graph), limit)
+    report = _check_built(build(graph), limit)
     report.tasks, report.dependencies = len(graph.tasks), sum(len(task.parents) for task in graph.tasks.values())
     return report
 
 
-def check_flow(net: Net, limit: int) -> Report:
+def _check_python(path: str | os.PathLike[str], limit: int) -> Report:
+    from synchro.flow.loading import load
+
+    shape = structure(net := load(path).net)
+    space = explore(shape, limit, must_end=False)
+    # The builder makes no dead end. One that shows here lies behind routes that the values of the tokens rule out.
+    space.dead_end = None
+    return _report(net, shape, space, limit)
+
+
+def _check_built(net: Net, limit: int) -> Report:
     shape = structure(net)
     return _report(net, shape, explore(shape, limit, must_end=False), limit)
 

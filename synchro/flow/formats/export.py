@@ -8,7 +8,7 @@ from synchro.flow import formats
 from synchro.flow.formats import drawing, pnml
 from synchro.flow.formats.drawing import Arrow, Picture, Shape
 from synchro.flow.formats.structure import Structure, structure
-from synchro.flow.graph import activities
+from synchro.flow.graph import Node, activities
 from synchro.flow.loading import load
 
 
@@ -28,9 +28,23 @@ def _order(path: str | os.PathLike[str]) -> Mapping[str, Iterable[str]]:
         return formats.read_dag(path).order()
     if formats.kind_of(path) == "wfformat":
         return {name: task.parents for name, task in formats.task_graph(path).tasks.items()}
-    # The first members of a sub-flow hang from the activity that opens it.
-    nodes = activities(load(path).net).values()
-    return {node.name: node.after or ([node.parent] if node.parent else []) for node in nodes}
+    return _nested_order(activities(load(path).net))
+
+
+def _nested_order(nodes: Mapping[str, Node]) -> dict[str, list[str]]:
+    """The members of a sub-flow lie between the activity that opens it and those that wait for that."""
+    awaited = {name for node in nodes.values() for name in node.after}
+    last_members: dict[str | None, list[str]] = {}
+    for name in (name for name in nodes if name not in awaited):
+        last_members.setdefault(nodes[name].parent, []).append(name)
+
+    def ends(name: str) -> list[str]:
+        return [end for member in last_members.get(name, ()) for end in ends(member)] or [name]
+
+    return {
+        name: [end for each in node.after for end in ends(each)] or ([node.parent] if node.parent else [])
+        for name, node in nodes.items()
+    }
 
 
 def _of_net(net: Structure) -> Picture:

@@ -13,12 +13,13 @@ from synchro.flow.formats.export import export
 
 FLOW = """\
 import synchro
+from synchro.flow.handlers import suspend
 
 print("building")
 flow = synchro.Flow()
 a = flow.command("touch ran", name="a")
-b = flow.command(["echo", a], name="b", retries=2)
-c = flow.command(["echo", a], name="c", when=a)
+b = flow.command(["echo", a], name="b", retries=2, when=a).on("timeout", suspend())
+c = flow.sweep(lambda flow, x: flow.command(["echo", x], name="e"), {"x": a}, name="c")
 flow.command("true", name="d", after=[b, c])
 """
 
@@ -55,7 +56,7 @@ def test_a_python_flow_is_checked_and_drawn_without_running(flow, write, tmp_pat
     write({"f.py": FLOW})
     report = json.loads(flow("check", "f.py", "--json").finish().stdout)
     assert (report["bounded"], report["problems"]) == (True, [])
-    assert edges(flow("export", "f.py").finish().stdout) == ["ab", "ac", "bd", "cd"]
+    assert edges(flow("export", "f.py").finish().stdout) == ["ab", "ac", "bd", "c/ed", "cc/e"]
     flow("export", "f.py", "-o", "f.pnml").finish()
     assert check_file(tmp_path / "f.pnml").markings == report["markings"]
     assert not (tmp_path / "ran").exists()

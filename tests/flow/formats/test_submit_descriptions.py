@@ -107,7 +107,7 @@ def test_variables_come_before_the_description_unless_appended(submit):
         ("request_memory = 1024k", "memory", 1 << 20),
         ("request_memory = 512 * ($(RETRY) + 1)", "memory", 1 << 30),
         ("request_memory = ifThenElse(MemoryUsage =!= undefined, MAX({MemoryUsage, 9}), 3)", "memory", 3 << 20),
-        ("+MaxRuntime = 60", "seconds", 60),
+        ("+MaxRuntime = 60", "wall_time", 60),
         ("periodic_remove = JobStatus == 5 && time() - EnteredCurrentStatus > 60", "program", "p"),
         ('requirements = OpSys == "LINUX"~+ProjectName = "x"~notification = never', "program", "p"),
         ("should_transfer_files = NO~transfer_input_files = a", "transfer", None),

@@ -53,7 +53,7 @@ class Node:
 
     def signature(self) -> str:
         """What the DAG file says of its job. A submit file may be corrected before a resume, as with DAGMan."""
-        inline = self.inline and [line for _, line in self.inline]
+        inline = [line for _, line in self.inline or ()]
         variables = [(name, *each[1:]) for name, each in self.variables.items()]
         rules = (self.noop, self.done, self.pre_skip, self.retries, self.unless_exit, self.abort_on, self.abort_status)
         return f"{self.folder}/{self.source}{inline}{variables}{rules}"

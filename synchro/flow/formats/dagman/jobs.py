@@ -68,7 +68,7 @@ class Job(TypedDict, total=False):
     cores: int
     gpus: int
     memory: int
-    seconds: float
+    wall_time: float
     priority: float
     here: bool
     transfer: Transfer
@@ -149,7 +149,7 @@ class Commands:
             "cores": self.number("request_cpus"),
             "gpus": self.number("request_gpus"),
             "memory": self.memory(),
-            "seconds": self.number("allowed_execute_duration"),
+            "wall_time": self.number("allowed_execute_duration"),
             "priority": self.number("priority", -(2**31)) or priority,
             "here": here,
             "transfer": None if here else self.transfer(),

@@ -63,11 +63,10 @@ def job_work(dag: Dag, node: Node, job: Job, binding: Binding) -> Work:
         cwd=str(folder),
         env=dict.fromkeys(_THREADS, str(cores)) | dag.environment | job.get("environment", {}),
         cores=cores,
-        timeout=job.get("seconds"),
         priority=job.get("priority", 0),
         category=dag.throttle(node),
         here=job.get("here", False),
-        options={name: amount for name in ("memory", "gpus") if (amount := job.get(name))},
+        options={name: amount for name in ("memory", "gpus", "wall_time") if (amount := job.get(name))},
         **streams,
     )
 
