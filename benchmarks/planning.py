@@ -1,6 +1,10 @@
-"""Measures the schedulers, composition and a second run, with HEFT beside anrg-saga's.
+"""Planning: the quality of the plans, HEFT's speed beside anrg-saga's, composition, and a second run.
 
-The peer may live in another environment: give its Python as the argument.
+python benchmarks/planning.py [PYTHON]
+
+PYTHON is that of an environment with anrg-saga, by default this one. Every plan is checked by the tests' checker,
+and compared with the tests' own HEFT; neither shares code with synchro. Our HEFT is timed from plain data to a
+schedule, and the peer only from its finished graph. Times are the median of three.
 """
 
 import json
@@ -16,9 +20,8 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from problems import timed, verdict
-
 from synchro import Flow
+from synchro.flow.graph import activities
 from synchro.flow.planning import Catalogue
 from synchro.flow.planning.schedulers import SCHEDULERS, default, heft, upward_ranks
 
@@ -33,17 +36,27 @@ import itertools, json, sys, time
 from saga import Network, TaskGraph
 from saga.schedulers.heft import HeftScheduler
 speeds, work, edges = json.load(sys.stdin)
+runs = []
 for _ in range(3):
     network = Network.create(speeds.items(), [(*pair, 1.0) for pair in itertools.combinations(speeds, 2)])
     graph = TaskGraph.create(work.items(), map(tuple, edges))
     start = time.perf_counter()
     makespan = HeftScheduler().schedule(network, graph).makespan
-    print(time.perf_counter() - start, makespan)
+    runs.append((time.perf_counter() - start, makespan))
+print(json.dumps(sorted(runs)[1]))
 """
 
 
-def seconds(function: Callable[..., Any], *arguments: Any) -> float:
-    return median(timed(function, *arguments)[0] for _ in range(3))
+def show(what: str, figure: str, peer: str = "", target: str = "", met: bool | None = None) -> None:
+    print(
+        f"| {what} | {figure} | {peer} | {target} | {'' if met is None else 'met' if met else 'MISSED'} |", flush=True
+    )
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    began = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - began, result
 
 
 def valid_makespan(scheduler: Callable[[Any], Any], tasks: Any, resources: Any) -> float:
@@ -56,18 +69,14 @@ def paper() -> None:
     spans = {name: valid_makespan(scheduler, tasks, resources) for name, scheduler in SCHEDULERS.items()}
     met = ranks == list(data["expected_upward_rank"].values()) and (spans["heft"], spans["default"]) == (80, 73)
     figures = ", ".join(f"{name} {span:g}" for name, span in spans.items())
-    print(f"the HEFT paper's example: {figures}  target its ranks, 80 and 73: {verdict(met)}", flush=True)
+    show("the HEFT paper's example", figures, "", "its ranks; heft 80, default 73", met)
 
 
 def gains(title: str, problems: list[tuple[Any, Any]]) -> None:
     runs = [(timed(valid_makespan, default, *each), checker.textbook_heft(*each)) for each in problems]
     gained = [1 - ours / theirs for (_, ours), theirs in runs]
-    print(
-        f"{len(runs)} {title}: all valid; the default is {mean(gained):.1%} shorter than HEFT on average, "
-        f"{max(gained):.1%} at most, in {max(run[0][0] for run in runs):.2f} s at most  "
-        f"target never longer: {verdict(min(gained) > -1e-9)}",
-        flush=True,
-    )
+    figure = f"{mean(gained):.1%} shorter on average, {max(gained):.1%} at most; {max(run[0][0] for run in runs):.2f} s"
+    show(f"the default on {len(runs)} {title}", figure, "HEFT", "all valid, never longer", min(gained) > -1e-9)
 
 
 def graph(count: int) -> tuple[Any, Any, dict[str, float]]:
@@ -80,83 +89,70 @@ def graph(count: int) -> tuple[Any, Any, dict[str, float]]:
 
 
 def speed(python: str) -> None:
-    def ours(tasks: Any, resources: Any) -> float:
-        return median(timed(heft, cases.problem(tasks, resources))[0] for _ in range(3))
+    def ours(tasks: Any, resources: Any, repeats: int = 3) -> float:
+        return median(timed(lambda: heft(cases.problem(tasks, resources)))[0] for _ in range(repeats))
 
     tasks, resources, work = graph(1000)
     took, span = ours(tasks, resources), valid_makespan(heft, tasks, resources)
+    what, figure = "HEFT, 1,000 tasks on 8 resources", f"{took * 1000:.1f} ms, makespan {span:,.0f}"
     edges = [(parent, name, data) for name, task in tasks.items() for parent, data in task["parents"].items()]
     peer = subprocess.run([python, "-c", SAGA], input=json.dumps([SPEEDS, work, edges]), capture_output=True, text=True)
-    beside = "anrg-saga did not run: " + peer.stderr.strip().rpartition("\n")[2]
-    if peer.returncode == 0:
-        theirs, their_span = map(
-            float, sorted(map(str.split, peer.stdout.splitlines()), key=lambda run: float(run[0]))[1]
-        )
-        beside = f"anrg-saga {theirs * 1000:,.0f} ms for {their_span:,.0f}; {theirs / took:.0f}x"
-        beside += f"  target 10x: {verdict(theirs >= 10 * took)}"
-    print(f"HEFT, 1,000 tasks on 8 resources: {took * 1000:.1f} ms for a makespan of {span:,.0f}; {beside}", flush=True)
+    if peer.returncode:
+        show(what, figure, "anrg-saga did not run: " + peer.stderr.strip().rpartition("\n")[2], "10x")
+    else:
+        theirs, their_span = json.loads(peer.stdout)
+        beside = f"anrg-saga {theirs * 1000:,.0f} ms, makespan {their_span:,.0f}"
+        show(what, f"{figure}; {theirs / took:.0f}x", beside, "10x", theirs >= 10 * took)
     took = ours(*graph(10_000)[:2])
-    print(f"HEFT, 10,000 tasks: {took:.2f} s  target 2 s: {verdict(took < 2)}", flush=True)
-    print(f"HEFT, 100,000 tasks: {timed(heft, cases.problem(*graph(100_000)[:2]))[0]:.1f} s", flush=True)
+    show("HEFT, 10,000 tasks", f"{took:.2f} s", "", "2 s", took < 2)
+    show("HEFT, 100,000 tasks, once", f"{ours(*graph(100_000)[:2], repeats=1):.1f} s")
 
 
 def composition() -> None:
-    """40 operations lead to the result. The other 960 make the same things from more, so all must be weighed."""
+    """40 operations lead to the result. The other 960 make the same things more slowly, so all must be weighed."""
     chance = random.Random(1)
     kinds = [type(f"Data{number}", (), {}) for number in range(41)]
     catalogue = Catalogue()
     for number in range(1000):
 
-        def function(first, second):  # type: ignore[no-untyped-def]
+        def function(first: Any, second: Any) -> Any:
             raise NotImplementedError
 
         made = number % 40 + 1
         function.__name__ = f"operation{number}"
         function.__annotations__ = {"first": kinds[made - 1], "second": chance.choice(kinds[:made])}
         function.__annotations__["return"] = kinds[made]
-        catalogue.operation(seconds=1 + number // 40)(function)
+        catalogue.operation(function, seconds=1 + number // 40)
 
-    def compose() -> Flow:
-        flow = Flow()
-        catalogue.compose(flow, kinds[40], given=[kinds[0]()])
-        return flow
-
-    took = seconds(compose)
-    assert len({each.activity for each in compose().net().transitions.values()} - {None}) == 40
-    print(f"composing 40 operations out of 1,000: {took * 1000:.1f} ms  target 50 ms: {verdict(took < 0.05)}")
+    flows = [Flow() for _ in range(3)]
+    took = median(timed(catalogue.compose, flow, kinds[40], [kinds[0]()])[0] for flow in flows)
+    assert len(activities(flows[0].net())) == 40
+    show("composing 40 operations out of 1,000", f"{took * 1000:.1f} ms", "the paper: 10 s", "50 ms", took < 0.05)
 
 
 def second_run(folder: Path) -> None:
     example = ROOT / "examples" / "planning"
-    took = []
-    for run in ("first", "second"):
-        command = [
-            "flow",
-            "run",
-            example / "learning.py",
-            "--resources",
-            example / "unequal.toml",
-            "--dir",
-            folder / run,
-        ]
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "synchro", *map(str, command)], check=True, capture_output=True)
-        took.append(time.perf_counter() - start)
-    print(f"unequal resources: first run {took[0]:.2f} s, second {took[1]:.2f} s  target: {verdict(took[1] < took[0])}")
+    command = [sys.executable, "-m", "synchro", "flow", "run", example / "learning.py", "--quiet"]
+    command += ["--resources", example / "unequal.toml"]
+    environment = os.environ | {"SYNCHRO_HISTORY": str(folder / "history.sqlite")}
+    first, second = (
+        timed(lambda: subprocess.run(command, check=True, cwd=folder, env=environment))[0] for _ in range(2)
+    )
+    show("a second run on unequal resources", f"{second:.2f} s", f"the first: {first:.2f} s", "shorter", second < first)
 
 
 def main() -> None:
+    print("| what | synchro | beside | target | |\n|---|---|---|---|---|")
     if SHARED.is_dir():
         paper()
         traces = sorted((SHARED / "wfformat").rglob("*.json"))
         for name, resources in [("4 equal", cases.EQUAL), ("4 unequal", cases.UNEQUAL)]:
-            gains(f"traces on {name} resources", [(cases.trace(path, resources), resources) for path in traces])
+            gains(f"traces, {name} resources", [(cases.trace(path, resources), resources) for path in traces])
     for count in (20, 100, 500):
         gains(f"random graphs of {count} tasks", [cases.generated(seed, count, width=4) for seed in range(100, 110)])
     speed(sys.argv[1] if len(sys.argv) > 1 else sys.executable)
     composition()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["SYNCHRO_HISTORY"] = os.path.join(folder, "history.sqlite")
         second_run(Path(folder))
 
 

@@ -67,7 +67,7 @@ def _lines(plan: dict[str, Any]) -> Iterator[str]:
         ).rstrip()
     yield f"\nmakespan       {plan['makespan']:,.1f} s" + f" ({duration(plan['makespan'])})" * (plan["makespan"] >= 100)
     if plan["cost"]:
-        yield f"cost           {plan['cost']:,.4g}"
+        yield f"cost           {plan['cost']:,.2f}"
     yield f"critical path  {' -> '.join(map(printable, plan['critical_path']))}"
     if plan["open_ended"]:
         yield f"counted once   {', '.join(map(printable, plan['open_ended']))}: only a run tells how often"

@@ -1,29 +1,35 @@
 """What the end of an attempt means for the choices that are still to be made."""
 
+from collections import Counter
+
 from synchro.flow.planning.dispatching import Dispatcher, Slot
 from synchro.flow.planning.history import Ledger, Tally
 from synchro.flow.planning.matching import Matcher, Step
-from synchro.flow.planning.resources import Resource
 from synchro.flow.work import Outcome
 from synchro.runtime.failure import CHECKPOINTED
 
 SUSPICION = 300
-"""Seconds for which activities that have a choice avoid a resource that has refused or lost a job."""
+"""Seconds for which activities that have a choice avoid a resource that seems broken."""
+STRIKES = 2
+"""It seems so when it refuses or loses a job, or when so many in a row fail there and then succeed elsewhere."""
 
 
 class Lessons:
     def __init__(self, matcher: Matcher, dispatcher: Dispatcher, ledger: Ledger) -> None:
         self._matcher, self._dispatcher, self._ledger = matcher, dispatcher, ledger
+        self._strikes: Counter[str] = Counter()
 
     def draw(self, step: Step, slot: Slot, outcome: Outcome, seconds: float, now: float) -> bool:
         """Says whether the activity has another way left, so that the attempt does not count."""
         matcher, resource = self._matcher, slot.resource
         if outcome.event == "refused":  # if the next plan has no place for it either, its failure gives this reason
             step.barred |= {(resource.name, way.implementation): f"it was {outcome.error}" for way in step.ways}
-            self._suspect(resource, now)
+            self._suspect(resource.name, now)
             if step.affinity:
                 matcher.unsettle(step.affinity)
             return True
+        if outcome.event in ("evicted", "unknown"):
+            self._suspect(resource.name, now)
         if outcome.cancelled or outcome.status == CHECKPOINTED:
             return False
         kind = step.way(slot.option.implementation).kind
@@ -32,18 +38,21 @@ class Lessons:
         )
         self._ledger.file(kind, resource.filed_as, seconds, outcome.ok)
         if outcome.ok:
+            self._strikes[resource.name] = 0
+            for name in step.shunned - {resource.name}:
+                self._strikes[name] += 1
+                if self._strikes[name] >= STRIKES:
+                    self._suspect(name, now)
             return False
         step.shunned |= {resource.name}
-        if outcome.event in ("evicted", "unknown"):
-            self._suspect(resource, now)
-        elif outcome.event in (None, "error") and len(step.ways) > 1:
+        if outcome.event in (None, "error") and len(step.ways) > 1:
             step.barred[None, slot.option.implementation] = f"it has failed: {outcome.error}"
             if matcher.options(step):
                 return True
         step.barred.clear()
         return False
 
-    def _suspect(self, resource: Resource, now: float) -> None:
-        if self._matcher.suspect.get(resource.name, 0) < now:
+    def _suspect(self, resource: str, now: float) -> None:
+        if self._matcher.suspect.get(resource, 0) < now:
             self._dispatcher.upset()
-        self._matcher.suspect[resource.name] = now + SUSPICION
+        self._matcher.suspect[resource] = now + SUSPICION

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from synchro.core.errors import suggest
-from synchro.flow.planning.values import PlanningError, checked, names, size, text
+from synchro.flow.planning.values import PlanningError, caseless_names, checked, names, size, text
 
 
 def _number(wanted: str, most: float = 1e15) -> Callable[[Any], Any]:
@@ -13,7 +13,7 @@ def _number(wanted: str, most: float = 1e15) -> Callable[[Any], Any]:
 
 _KEYS: dict[str, Callable[[Any], Any]] = {
     "memory": size,
-    "software": names,
+    "software": caseless_names,
     "resource": names,
     "seconds": _number("a number of seconds"),
     "within": _number("a number of seconds"),
@@ -57,6 +57,11 @@ class Needs:
                     setattr(self, key, _KEYS[key](value))
             except ValueError as error:
                 raise PlanningError(f"the need {key} is {value!r}; give {error}") from None
+
+    @property
+    def bind(self) -> bool:
+        """Whether any of them is more than an estimate."""
+        return bool(vars(self).keys() - {"seconds", "output"})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Needs) and vars(self) == vars(other)

@@ -160,10 +160,15 @@ class _Planned(Policy):
         if outcome.ok:
             del self._steps[task.name]
             self._finished.update(self._outline.steps.keys() & {task.name})
-        elif step.together and not outcome.cancelled and outcome.event != "refused":  # the others might wait for ever
+        elif not outcome.cancelled:
+            self._recall_companions(step)
+        return again
+
+    def _recall_companions(self, step: Step) -> None:
+        """It has failed, or must start again. Those that started with it might wait for it for ever."""
+        if step.together:
             running = self._dispatcher.gangs[step.together] & self._dispatcher.running.keys()
             self._recalls |= dict.fromkeys(self._tasks[name] for name in running)
-        return again
 
     def _plan_all(self, path: Path) -> None:
         steps = list(self._outline.steps.values())
@@ -182,7 +187,7 @@ class _Planned(Policy):
             name, task.origin, task.kind, work.slots or work.cores * (work.ranks or 1), task.hints
         )
         if work.here or work.launcher or name in self._tasks:
-            if task.hints.get("needs"):
+            if step.ways[0].needs.bind:
                 raise PlanningError(f'"{name}" has needs, and names its own place too; name a resource in its needs')
             return False
         if step.together:
@@ -201,6 +206,7 @@ class _Planned(Policy):
             return
         step, foreseen = self._steps[task.name], self._outline.steps.get(task.name)
         same = foreseen is not None and [way.cores for way in foreseen.ways] == [way.cores for way in step.ways]
+        self._recall_companions(step)
         self._dispatcher.ready(step, as_planned=same and not step.barred and not step.shunned)
 
     def _drop(self, task: Task) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from synchro import launchers
-from synchro.flow.planning.values import PlanningError, TomlFile, checked, names, rate, size, text
+from synchro.flow.planning.values import PlanningError, TomlFile, caseless_names, checked, names, rate, size, text
 
 MAX_RESOURCES = 10_000
 
@@ -65,6 +65,8 @@ def read_resources(path: str | Path) -> list[Resource]:
         resources.append(resource := Resource(name, **values))
         if resource.reservation and resource.local:
             raise file.error(f'the reservation of "{name}" needs launcher = "slurm"', name, "reservation")
+        if not name or not name.isprintable():
+            raise PlanningError(f"{path}: {name!r} cannot name a resource; give printable text")
         if name == "local" and not resource.local:
             raise file.error('the name "local" is for this host; give the resource another', name)
     return resources
@@ -73,6 +75,8 @@ def read_resources(path: str | Path) -> list[Resource]:
 def _environment(value: object) -> dict[str, str]:
     if not isinstance(value, dict) or not all(type(each) in (str, int, float) for each in value.values()):
         raise ValueError('a table of variables, such as { OMP_NUM_THREADS = "4" }')
+    if any(not name or "=" in name or "\0" in f"{name}{each}" for name, each in value.items()):
+        raise ValueError('variables that have a name without "=", and no null character')
     return {name: str(each) for name, each in value.items()}
 
 
@@ -89,12 +93,15 @@ _KEYS: dict[str, Callable[[Any], Any]] = {
     "launcher": _launcher,
     "cores": checked("a whole number, 1 or more", lambda value: type(value) is int and 1 <= value < 1e12),
     "memory": size,
-    "software": names,
+    "software": caseless_names,
     "speed": checked("a number above 0", lambda value: type(value) in (int, float) and 1e-12 < value < 1e12),
     "cost": checked("a number, 0 or more", lambda value: type(value) in (int, float) and 0 <= value < 1e12),
     "bandwidth": rate,
     "users": names,
     "reservation": text,
-    "start": checked("a date and time without quotes, such as 2030-01-31T08:00:00", lambda v: type(v) is datetime),
+    "start": checked(
+        "a date and time without quotes, such as 2030-01-31T08:00:00",
+        lambda value: type(value) is datetime and 1970 < value.year < 3000,
+    ),
     "environment": _environment,
 }

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 
 _BLOCK = 64
 
@@ -15,13 +16,19 @@ class Timeline:
         self._times = [0, opens, math.inf]
         self._cores = [0, cores]
         self._memory = [0, memory]
-        # For stretches that were searched in vain: start -> end, longest gap, and the cores and memory sought.
+        # For stretches that were searched in vain: start -> end, longest gap, and the memory sought.
         # Gaps only shrink, so this stays true, and keeps a long plan from being searched gap by gap for each task.
-        self._blocks: dict[float, tuple[float, float, int, float]] = {}
+        # Searches for much the same room share their notes, and others do not overwrite them.
+        self._blocks: dict[object, dict[float, tuple[float, float, float]]] = defaultdict(dict)
 
     def earliest(self, start: float, seconds: float, cores: int, memory: float, limit: float = math.inf) -> float:
         """The first time from `start` with room for that long, or any time from `limit` if there is none before."""
-        times, free, room, blocks = self._times, self._cores, self._memory, self._blocks
+        times, free, room, blocks = (
+            self._times,
+            self._cores,
+            self._memory,
+            self._blocks[(cores, math.frexp(memory)[1]) if memory else cores],
+        )
         step = bisect_right(times, start) - 1
         origin, longest, gaps = start, 0.0, 0
         while True:
@@ -38,8 +45,8 @@ class Timeline:
                 return start
             if gaps >= _BLOCK or start in blocks:
                 if gaps >= _BLOCK or origin in blocks:
-                    blocks[origin] = start, longest, cores, memory
-                while (known := blocks.get(start)) and known[1] < seconds and known[2] <= cores and known[3] <= memory:
+                    blocks[origin] = start, longest, memory
+                while (known := blocks.get(start)) and known[1] < seconds and known[2] <= memory:
                     start = known[0]
                 step = bisect_right(times, start) - 1
                 origin, longest, gaps = start, 0.0, 0

@@ -92,10 +92,14 @@ def names(value: object) -> frozenset[str]:
     return frozenset(items)
 
 
+def caseless_names(value: object) -> frozenset[str]:
+    return frozenset(name.casefold() for name in names(value))
+
+
 def checked(wanted: str, holds: Callable[[Any], bool]) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not holds(value):
-            raise ValueError(wanted)
+            raise ValueError(f"{wanted}, without quotes" if "number" in wanted and isinstance(value, str) else wanted)
         return value
 
     return check

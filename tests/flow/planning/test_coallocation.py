@@ -5,6 +5,7 @@ import time
 from datetime import datetime
 
 from synchro import Flow
+from synchro.flow.handlers import restart
 
 CLUSTER = '[cluster]\nlauncher = "slurm:poll=0.2"\ncores = 4\nspeed = 100\n'
 SAY = "echo $SLURM_JOB_ID $SLURM_JOB_RESERVATION"
@@ -78,3 +79,13 @@ def test_a_refused_reservation_falls_back_to_the_next_plan(run, slurm):
     assert done.where == {"x-writes": ["cluster", "laptop"], "x-reads": ["cluster", "laptop"], "bound": ["cluster"]}
     assert list(done.errors) == ["bound"] and "on cluster, it was refused" in done.errors["bound"]
     assert "reservation" in done.errors["bound"]
+
+
+def test_a_member_that_a_handler_restarts_takes_the_others_with_it(run):
+    flow, pair = Flow(), {"together": "pair"}
+    os.mkfifo("pipe")
+    line = flow.parameter("line", "sleep 600")
+    writes = flow.command(["sh", "-c", line], needs=pair, timeout=0.05)
+    writes.on("timeout", restart({"line": "echo hello > pipe"}, timeout=600))
+    reads = flow.command("cat pipe", needs=pair)
+    assert run(flow, slots=2).result[reads] == "hello"

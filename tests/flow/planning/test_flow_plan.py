@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+from pathlib import Path
 
 import pytest
 from jobs import SYNCHRO
@@ -75,6 +76,12 @@ def test_a_dag(shared, plan):
     ]
 
 
+def test_the_stored_sample_of_version_1(plan):
+    assert plan("tiny.json", "--resources", 2, "--json") == json.loads(
+        Path(__file__).with_name("plan-1.json").read_text()
+    )
+
+
 def test_the_table(plan, tmp_path):
     (tmp_path / "r.toml").write_text("[small]\ncores = 1\nspeed = 2\n[wide]\ncores = 4\ncost = 9")
     assert plan("tiny.json", "--resources", "r.toml").splitlines() == [
@@ -84,7 +91,7 @@ def test_the_table(plan, tmp_path):
         "*    5.0  55.0  small         1  b\\x1b[2J",
         "",
         "makespan       55.0 s",
-        "cost           0.2",
+        "cost           0.20",
         "critical path  a -> b\\x1b[2J",
     ]
 

@@ -205,3 +205,50 @@ def test_a_dag_and_a_trace_run_under_a_plan(mpi, shared):
         mpi.command(*SYNCHRO, "flow", "run", *words, env={"SYNCHRO_REPLAY_SPEED": "1000"}).finish()
         assert len(json.loads((mpi.folder / str(count) / "plan.json").read_text())["schedule"]) == count
         assert {each.attempts[-1].resource for each in Run(mpi.folder / str(count)).activities.values()} == {"r1", "r2"}
+
+
+def test_a_resource_that_breaks_in_mid_run_is_avoided(run):
+    flow, last = Flow(), None
+    for number in range(5):
+        works = 'test "$SYNCHRO_RESOURCE" = slow' if number else "true"
+        last = flow.command(works, name=f"t{number}", after=last, retries=1, needs={"seconds": 1000})
+    done = run(flow, "[quick]\nspeed = 1e9\n[slow]")
+    assert list(done.where.values()) == [["quick"], ["quick", "slow"], ["quick", "slow"], ["slow"], ["slow"]]
+
+
+def test_an_implementation_gets_its_ranks_where_there_is_room_for_them(run):
+    catalogue, flow = Catalogue(), Flow()
+
+    @catalogue.operation(seconds=100)
+    def count() -> int:
+        return 1
+
+    @count.implementation(ranks=2, seconds=1)
+    def count_ranks():
+        from mpi4py import MPI
+
+        return MPI.COMM_WORLD.size
+
+    counted = [catalogue.use(flow, count, {}, needs={"resource": name}) for name in ("narrow", "wide")]
+    environment = "environment = { OMPI_ALLOW_RUN_AS_ROOT = 1, OMPI_ALLOW_RUN_AS_ROOT_CONFIRM = 1 }"
+    done = run(flow, f"[narrow]\ncores = 1\n[wide]\ncores = 2\n{environment}")
+    assert [done.result[each] for each in counted] == [1, 2]
+
+
+def test_an_update_of_a_running_flow_is_checked_and_planned(mpi):
+    def write(needs):
+        head = "import synchro\nflow = synchro.Flow()\nfirst = flow.command('touch began; read _ < go')\n"
+        (mpi.folder / "f.py").write_text(head + f"flow.command('true', after=first, needs={needs})" * bool(needs))
+
+    write(None)
+    os.mkfifo(mpi.folder / "go")
+    (mpi.folder / "r.toml").write_text(TWO)
+    job = mpi.command(*SYNCHRO, "flow", "run", "f.py", "--resources", "r.toml", "--dir", "run")
+    job.until((mpi.folder / "began").exists)
+    write({"software": "cuda"})
+    assert "lacks the software" in mpi.command(*SYNCHRO, "flow", "update", "run").finish(2).stderr
+    write({"resource": "slow"})
+    mpi.command(*SYNCHRO, "flow", "update", "run").finish()
+    (mpi.folder / "go").write_text("\n")
+    job.finish()
+    assert [each.resource for each in Run(mpi.folder / "run").activities["true"].attempts] == ["slow"]
