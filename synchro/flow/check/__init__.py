@@ -78,12 +78,12 @@ def _check_python(path: str | os.PathLike[str], limit: int) -> Report:
     space = explore(shape, limit, must_end=False)
     # The builder makes no dead end. One that shows here lies behind routes that the values of the tokens rule out.
     space.dead_end = None
-    return _report(net, shape, space, limit)
+    return _report(net, shape, space)
 
 
 def _check_built(net: Net, limit: int) -> Report:
     shape = structure(net)
-    return _report(net, shape, explore(shape, limit, must_end=False), limit)
+    return _report(net, shape, explore(shape, limit, must_end=False))
 
 
 def check_net(net: Net, limit: int = NET_LIMIT) -> Report:
@@ -96,7 +96,10 @@ def check_net(net: Net, limit: int = NET_LIMIT) -> Report:
         fed = partial.feedable(shape)
         if not (space.dead_end or space.pump):
             space.dead_end = partial.random_dead_end(shape)
-    report = _report(net, shape, space, limit)
+    report = _report(net, shape, space)
+    if report.bounded is None:
+        cause = f"more than the limit of {limit:,}" if space.markings > limit else "too many for a net of this size"
+        report.notes.append(f"the markings were not all visited: they are {cause}")
     if idle := [move.name for number, move in enumerate(shape.moves) if number not in fed]:
         (report.problems if workflow else report.notes).append(f"these transitions can never fire: {_names(idle)}")
     if workflow:
@@ -106,7 +109,7 @@ def check_net(net: Net, limit: int = NET_LIMIT) -> Report:
     return report
 
 
-def _report(net: Net, shape: Structure, space: Space, limit: int) -> Report:
+def _report(net: Net, shape: Structure, space: Space) -> Report:
     report = Report(len(net.places), len(net.transitions), problems=list(_problems(shape, space)))
     report.arcs = sum(len(move.takes) + len(move.gives) + len(move.unless) + len(move.resets) for move in shape.moves)
     if space.complete:
@@ -114,9 +117,6 @@ def _report(net: Net, shape: Structure, space: Space, limit: int) -> Report:
         report.most_tokens, report.bounded = space.most_tokens, True
     elif space.pump:
         report.bounded = False
-    else:
-        cause = f"more than the limit of {limit:,}" if space.markings > limit else "too many for a net of this size"
-        report.notes.append(f"the markings were not all visited: they are {cause}")
     return report
 
 

@@ -163,6 +163,13 @@ def test_maxjobs(start, trace, node):
     assert len(trace()) == 12
 
 
+def test_scripts_one_at_a_time(start, trace):
+    nodes = "".join(f"JOB N{number} s NOOP~" for number in range(5))
+    alone = "#!/bin/sh~mkdir lock && ./step post 0 && rmdir lock"
+    start(nodes + "SCRIPT POST ALL_NODES alone~CONFIG c", alone=alone, c="DAGMAN_MAX_POST_SCRIPTS = 1").finish()
+    assert trace() == ["post 0"] * 5
+
+
 def test_defer_and_debug(start, trace, tmp_path):
     twice = "#!/bin/sh~echo heard~test -e seen || { touch seen; exit 75; }"
     start("JOB A s~SCRIPT DEFER 75 0 DEBUG log STDOUT PRE A twice", twice=twice).finish()
@@ -300,3 +307,13 @@ def test_a_job_that_checkpoints_goes_on_in_its_sandbox(start, tmp_path, status, 
     shell = f"echo x >> count; test `wc -l < count` = 3 || exit {status}"
     start(f"JOB A {{~shell = {shell}~should_transfer_files = YES~{more}~}}").finish()
     assert (tmp_path / "count").read_text() == "x\n" * 3
+
+
+def test_a_checkpoint_in_a_sandbox_outlasts_a_cancel(start, flow, trace, tmp_path):
+    shell = "test -e saved || { ./step first 0; touch saved; exit 75; }; ./step later 0; test $GO || sleep 100"
+    job = start(f"JOB A {{~shell = {shell}~transfer_input_files = step~}}")
+    job.until(lambda: len(trace()) == 2)
+    flow("cancel", "run").finish()
+    job.finish("failure")
+    flow("resume", "run", GO="1").finish()
+    assert (trace(), (tmp_path / "saved").exists()) == (["first 0", "later 0", "later 0"], True)

@@ -44,6 +44,19 @@ def test_pages_references_and_kinds_of_arc(write, data):
     assert again == structure(net)
 
 
+SAVED = """\
+<pnml><net id="net"><page id="page">
+<place id="p0"><toolspecific tool="synchro" version="1"><end/></toolspecific></place>
+<place id="p1"><toolspecific tool="synchro" version="1"><failure/></toolspecific></place><place id="p2"/>
+<transition id="t0"><toolspecific tool="synchro" version="1"><last/></toolspecific></transition>
+</page></net></pnml>"""
+
+
+def test_the_marks_of_version_1(write):
+    net = pnml.read(write({"x.pnml": SAVED}))
+    assert (net.ends, list(net.failures), net.transitions["t0"].last) == ({"p0"}, ["p1"], True)
+
+
 LAUGHS = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(12))
 
 

@@ -16,7 +16,8 @@ def published(shared, write, flow, tmp_path):
 
     def run(name, programs=None, status=0, *options):
         source = shared / "dagman" / name
-        shutil.copytree(source.parent, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        files = [path for path in source.parent.rglob("*") if path.is_file()]
+        write({path.relative_to(source.parent): path.read_bytes() for path in files})
         for path in tmp_path.rglob("*.sub"):
             # Three lines are for their authors' machines alone.
             text = path.read_text().replace("= /err", "= err/").replace("/squid/blast2.2.29/bin/makeblastdb", "/bin/sh")

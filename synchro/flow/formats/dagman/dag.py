@@ -82,6 +82,8 @@ class Dag:
     append_variables: bool = False
     auto_rescue: bool = True
     max_jobs: int = 0
+    max_scripts: dict[str, int] = field(default_factory=dict)
+    """By "PRE" and "POST"; 0 where the configuration sets none."""
 
     def parents(self, node: Node, most: float = math.inf) -> list[str]:
         """As the file gave them, without joins. Like DAGMan, it can give none in place of too many."""

@@ -321,11 +321,14 @@ def _configuration(dag: Dag, path: Path) -> None:
     def flag(name: str, default: bool) -> bool:
         return submit.truth(macros.get(name), macros, macros.where(name)) if name in macros else default
 
+    def count(name: str) -> int:
+        return macros.where(name).whole(macros.get(name) or "0", name.upper())
+
     dag.always_run_post = flag("dagman_always_run_post", False)
     dag.append_variables = flag("dagman_default_append_vars", False)
     dag.auto_rescue = flag("dagman_auto_rescue", True)
-    name = "dagman_max_jobs_submitted"
-    dag.max_jobs = macros.where(name).whole(macros.get(name) or "0", name.upper())
+    dag.max_jobs = count("dagman_max_jobs_submitted")
+    dag.max_scripts = {part: count(f"dagman_max_{part.lower()}_scripts") for part in ("PRE", "POST")}
     for name, default in {
         "dagman_node_job_failure_tolerance": False,
         "dagman_remove_job_list_on_failure": True,

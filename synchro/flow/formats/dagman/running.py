@@ -133,8 +133,9 @@ def script_work(dag: Dag, node: Node, script: Script, macros: Mapping[str, objec
     """A macro counts only as a whole argument."""
     program, *arguments = (str(macros.get(word.upper(), word)) for word in script.words)
     argv = [str(node.folder / program), *arguments]
-    folder, limit = str(node.folder), ("scripts", MAX_SCRIPTS)
-    return Command(argv, cwd=folder, env=dag.environment, here=True, free=True, category=limit)
+    part = "PRE" if script is node.pre else "POST"
+    limit = (f"{part} scripts of {dag.path}", most) if (most := dag.max_scripts.get(part)) else (part, MAX_SCRIPTS)
+    return Command(argv, cwd=str(node.folder), env=dag.environment, here=True, free=True, category=limit)
 
 
 def script_status(node: Node, script: Script, outcome: Outcome, binding: Binding) -> int:

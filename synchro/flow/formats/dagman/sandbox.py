@@ -74,12 +74,14 @@ def _run(scratch: Path, job: dict[str, Any]) -> int:
     if job["restarts"] and status in (CHECKPOINTED, job.get("checkpoint")):
         kept.write_text(json.dumps(before))
         return CHECKPOINTED
+    if stopping:  # its outputs stay here, so this is no success
+        return status or stopping[0]
     kept.unlink(missing_ok=True)
-    if transfer and not stopping and transfer["only_on"] in (None, status):
+    if transfer and transfer["only_on"] in (None, status):
         missing = _deliver(scratch, transfer, before)
         if missing and status == 0:
             raise OSError(f'the job did not write "{missing[0]}", which transfer_output_files names')
-    if status == 0 and not stopping:
+    if status == 0:
         shutil.rmtree(scratch, ignore_errors=True)
     return status
 
