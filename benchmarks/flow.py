@@ -3,8 +3,9 @@
 python benchmarks/flow.py [commands] [sweep] [idle]
 
 commands  500 independent commands, and a chain of 100, on two slots. Each figure is the wall time of a whole process
-          in a fresh folder, as the median of rounds that take the engines in turn. Parsl uses its thread pool and Dask
-          its threaded scheduler, their fastest ways; neither keeps a journal. Every command is the program `true`
+          in a fresh folder, as the median of rounds that take the engines in turn. Every command is the program
+          `true`. Parsl uses its thread pool, and Dask a cluster inside its own process; neither keeps a journal. The
+          last two columns show the floor: Dask's bare thread pool, which keeps no logs and has no retries, and make
 sweep     a sweep of 1,000 and one of 100,000 commands. The second one's last case waits, and its engine is killed
           then, so the resume has the whole journal to read; it is timed from its start to its end. Memory is the
           engine's peak resident size
@@ -12,6 +13,7 @@ idle      the processor time of the engine and the process that keeps its jobs, 
           without and with a hub
 """
 
+import compileall
 import importlib.util
 import os
 import shutil
@@ -23,6 +25,8 @@ import time
 from pathlib import Path
 
 import psutil
+
+import synchro
 
 SYNCHRO = [sys.executable, "-m", "synchro", "flow"]
 RUN = [*SYNCHRO, "run", "flow.py", "--slots", "2", "--dir", "run", "--quiet"]
@@ -49,6 +53,18 @@ with parsl.load(parsl.Config([ThreadPoolExecutor(max_threads=2)], usage_tracking
         future.result()
 """
 DASK = """
+import subprocess
+from dask.distributed import Client
+
+def command(*_):
+    subprocess.run(["true"], check=True)
+
+settings = dict(n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None, host="127.0.0.1")
+with Client(protocol="tcp://", **settings) as client:
+    graph = {{f"t{{n}}": (command, f"t{{n - 1}}") if {chain} and n else (command,) for n in range({count})}}
+    client.get(graph, list(graph))
+"""
+THREADS = """
 import subprocess
 from dask.threaded import get
 
@@ -90,8 +106,15 @@ ENGINES = {
         SNAKEMAKE.format,
         [sys.executable, "-m", "snakemake", "-c2", "-q", "--scheduler=greedy"],
     ),
+    "dask.threaded": ("peer.py", THREADS.format, [sys.executable, "peer.py"]),
     "make": ("Makefile", makefile, ["make", "-j2"]),
 }
+PEERS = ("parsl", "dask", "snakemake")
+
+
+def installed(name):
+    module = {"dask": "distributed", "dask.threaded": "dask"}.get(name, name)
+    return shutil.which(name) if name == "make" else importlib.util.find_spec(module)
 
 
 def fresh(scratch, name, source):
@@ -120,8 +143,8 @@ def verdict(met):
 
 
 def commands(scratch):
-    present = [name for name in ENGINES if (shutil.which(name) if name == "make" else importlib.util.find_spec(name))]
-    table("whole process, two slots", *present, "against the fastest Python engine", "target")
+    present = [name for name in ENGINES if installed(name)]
+    table("whole process, two slots", *present, "against the fastest of " + ", ".join(PEERS), "target")
     for label, count, chain in (("500 commands", 500, False), ("a chain of 100", 100, True)):
         times = {name: [] for name in present}
         for round_ in range(5):
@@ -130,7 +153,7 @@ def commands(scratch):
                 if name != "snakemake" or not round_:  # it takes ten times as long as the others
                     times[name].append(timed(command, fresh(scratch, file, source(count=count, chain=chain))))
         medians = {name: statistics.median(each) for name, each in times.items()}
-        peers = [seconds for name, seconds in medians.items() if name not in ("synchro", "make")]
+        peers = [seconds for name, seconds in medians.items() if name in PEERS]
         ratio = min(peers, default=0) / medians["synchro"]
         figures = (f"{seconds:.2f} s" for seconds in medians.values())
         row(label, *figures, *((f"{ratio:.1f}x", f"2x: {verdict(ratio >= 2)}") if peers else ("no peer", "2x")))
@@ -187,6 +210,7 @@ def idle(scratch):
 
 
 if __name__ == "__main__":
+    compileall.compile_dir(Path(synchro.__file__).parent, quiet=2)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["SYNCHRO_HISTORY"] = f"{temporary}/history.sqlite"
         for chosen in sys.argv[1:] or ["commands", "sweep", "idle"]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from synchro.flow.bulk import in_bulk
 from synchro.flow.net import Net, Transition
 from synchro.flow.work import Cases, Work
 
@@ -14,6 +15,7 @@ from synchro.flow.work import Cases, Work
 class Wiring:
     """Which transitions a change in a place may enable."""
 
+    @in_bulk()
     def __init__(self, net: Net) -> None:
         self.on_token: dict[str, list[Transition]] = {}
         self.on_empty: dict[str, list[Transition]] = {}

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from synchro.core.errors import listed
+from synchro.flow.bulk import in_bulk
 from synchro.flow.case import Case, Firing
 from synchro.flow.jobs import explain
 from synchro.flow.net import FlowError, Net, Transition
@@ -12,6 +13,7 @@ from synchro.flow.values import digest, fingerprint
 from synchro.flow.work import Cases, Process, Work
 
 
+@in_bulk()
 def signatures(net: Net, folder: Path) -> dict[str, str]:
     """By activity. They stay the same when the flow's folder is moved."""
     texts: dict[str, str] = {}

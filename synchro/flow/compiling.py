@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from synchro.flow.activity import Activity
+from synchro.flow.bulk import in_bulk
 from synchro.flow.net import FlowError, Net
 from synchro.flow.refs import RESULT, Item, Ref, Scope, leaves, leniently
 from synchro.flow.stages import CANCELLED, Stages
@@ -57,6 +58,7 @@ def _expand(flow: "Flow") -> None:
             _expand(inner)
 
 
+@in_bulk()
 def net_of(flow: "Flow", name: str) -> Net:
     _expand(flow)
     return _net(flow, name)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from os.path import basename
 from typing import Any
 
+from synchro.flow.bulk import in_bulk
 from synchro.flow.net import Net, Transition
 from synchro.flow.work import Call, Command, Process
 
@@ -28,6 +29,7 @@ def kind_of(work: object) -> str:
     return str(getattr(work.function, "__qualname__", "")) if isinstance(work, Call) else ""
 
 
+@in_bulk()
 def activities(net: Net, parent: str | None = None) -> dict[str, Node]:
     """Each activity after those that it waits for. An arc that closes a cycle is left out."""
     prefix = f"{parent}/" if parent else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from synchro.flow.bulk import in_bulk
 from synchro.flow.jobs import explain
 from synchro.flow.net import FlowError, Net
 
@@ -41,6 +42,7 @@ class Found(BaseException):
     """Ends the loading of a file that calls `flow.run()`."""
 
 
+@in_bulk()
 def load(path: str | os.PathLike[str], arguments: Sequence[str] = (), folder: Path | None = None) -> Definition:
     """A Python file is executed in its own folder. No activity runs. `folder` is where the paths of a DAG start."""
     file = Path(os.path.abspath(path))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from synchro.core.codec import DecodeError, decode
+from synchro.flow.bulk import in_bulk
 from synchro.flow.journal import NAME, engine_of, frames, is_run, require_run
 from synchro.flow.net import FlowError
 
@@ -57,6 +58,7 @@ class Run:
         self._read = 0
         self.refresh()
 
+    @in_bulk()
     def refresh(self) -> None:
         require_run(self.path)
         try:

@@ -3,11 +3,11 @@
 A record is the name of a method of `State` and its arguments. It says what happened, so no net is needed to apply it.
 """
 
-import gc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from synchro.flow.bulk import in_bulk
 from synchro.flow.case import Attempt, Case, Firing, Group
 from synchro.flow.values import restore
 from synchro.storage import decode
@@ -41,16 +41,12 @@ class State:
         self._apply[record[0]](*record[1:])
         self.records.append(list(record))
 
+    @in_bulk()
     def replay(self, batches: Iterable[bytes]) -> None:
-        apply, collecting = self._apply, gc.isenabled()
-        gc.disable()
-        try:
-            for batch in batches:
-                for kind, *arguments in decode(batch):
-                    apply[kind](*arguments)
-        finally:
-            if collecting:
-                gc.enable()
+        apply = self._apply
+        for batch in batches:
+            for kind, *arguments in decode(batch):
+                apply[kind](*arguments)
 
     def _firing(self, case: int, transition: str) -> Firing:
         return self.cases[case].firings[transition]

@@ -1,0 +1,16 @@
+"""Building a large net or state makes no garbage, and the collector's searches for some would double its time."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def in_bulk() -> Iterator[None]:
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
