@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import warnings
 from importlib.util import find_spec
@@ -51,6 +52,8 @@ def _check_module(name: str) -> None:
 
 def _check_script(name: str) -> None:
     """Says once what every rank would say."""
+    if re.fullmatch(r"python[\d.]*", Path(name).name) and not os.path.isdir(name):
+        raise CommandError(f'leave out "{name}"; synchro run starts the script with its own Python')
     path = Path(name, "__main__.py") if os.path.isdir(name) else Path(name)
     if not os.path.exists(path):
         raise CommandError(f"there is no script {path}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,8 @@ class Ticket:
     allocation: "Allocation | None" = None
     known_as: str = ""
     """Its folder when it was submitted."""
-    cancelled: bool = False
+    end_by: float = math.inf
+    """Once it is cancelled, the monotonic time after which the scheduler must end it."""
 
 
 class Allocation:

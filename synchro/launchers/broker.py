@@ -7,13 +7,14 @@ folders too, so it may be killed at any time.
 import asyncio
 import contextlib
 import json
+import math
 import os
 import sys
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 from synchro.launchers import record
+from synchro.launchers.adoption import SILENCE
 from synchro.launchers.allocation import Allocation, Ticket
 from synchro.launchers.job import Job, LaunchError
 from synchro.launchers.schedulers import Standing, Unanswered, scheduler_for
@@ -92,15 +93,13 @@ class Broker:
     def _steer(self, ticket: Ticket, order: record.Entry) -> None:
         assert ticket.allocation
         if order["do"] == "cancel":
-            ticket.cancelled = True
+            grace = ticket.job.grace if order["grace"] is None else order["grace"]
+            ticket.end_by = min(ticket.end_by, time.monotonic() + grace + min(self._terms.patience, SILENCE))
             if self._bar(ticket, "cancelled", order.get("reason", "")):
                 for other in ticket.group:
                     self._bar(other, "refused", f"{ticket.job}, with which it must start, did not")
-        try:
+        with contextlib.suppress(OSError):  # a cancel then takes effect at `end_by`
             ticket.allocation.tell(order | {"folder": ticket.known_as})
-        except OSError:  # such as a full disk
-            if all(each.cancelled for each in ticket.allocation.tickets.values()):
-                self._spawn(self._cancel(ticket.allocation))
 
     def _bar(self, ticket: Ticket, state: str, reason: str) -> bool:
         """Ends a job that has not started. False if it has."""
@@ -124,12 +123,9 @@ class Broker:
         self._allocations[allocation.folder] = allocation
         if allocation.request.idle:
             self._pilots.setdefault(allocation.request, allocation)
-        self._spawn(self._follow(allocation))
-        return allocation
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._unfinished.add(task := self._tasks.create_task(work))
+        self._unfinished.add(task := self._tasks.create_task(self._follow(allocation)))
         task.add_done_callback(self._unfinished.discard)
+        return allocation
 
     async def _follow(self, allocation: Allocation) -> None:
         if not allocation.submitted:
@@ -145,6 +141,10 @@ class Broker:
                 break
             if self._leaving and self._survive:
                 return
+            now = time.monotonic()
+            if allocation.tickets and all(ticket.end_by < now for ticket in allocation.tickets.values()):
+                await self._cancel(allocation)  # its keeper does not obey
+                await allocation.sleep(self._terms.poll)
             await allocation.rest(max(1, len(self._allocations) / 100))
         del self._allocations[allocation.folder]
         if self._pilots.get(allocation.request) is allocation:
@@ -163,7 +163,8 @@ class Broker:
         while allocation.tickets:
             try:
                 number = None
-                if not (doubt and scheduler.knows_names and await asyncio.to_thread(scheduler.standings, {name: None})):
+                found = await asyncio.to_thread(scheduler.standings, {name: None}) if doubt else {}
+                if not found:
                     number = await asyncio.to_thread(scheduler.submit, name, allocation.request, allocation.folder)
             except (OSError, LaunchError) as error:
                 doubt |= (passing := isinstance(error, Unanswered))
@@ -217,7 +218,7 @@ class Broker:
     def _close(self, ticket: Ticket, if_unstarted: str, account: str, allocation: Allocation) -> None:
         if self._bar(ticket, if_unstarted, account):
             return
-        end = {"state": "cancelled" if ticket.cancelled else allocation.standing.fate, "reason": account}
+        end = {"state": "cancelled" if ticket.end_by < math.inf else allocation.standing.fate, "reason": account}
         with contextlib.suppress(OSError, LaunchError):
             if "state" in (facts := record.read(ticket.job.folder) or {}):
                 end = facts

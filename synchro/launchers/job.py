@@ -13,6 +13,9 @@ from synchro.runtime.failure import CHECKPOINTED
 StrPath = str | os.PathLike[str]
 State = Literal["exited", "cancelled", "timeout", "evicted", "error", "refused", "unstarted", "unknown"]
 
+_PATHS = (str, os.PathLike)
+_STREAMS = [("stdout", 1), ("stdout", 2), ("stderr", 1), ("stderr", 2)]
+
 
 class LaunchError(SynchroError):
     """A job or a launcher is described in a way that cannot work."""
@@ -75,8 +78,18 @@ class Job:
             ):
                 raise LaunchError(f"{self} has {name}={value!r}; give a number of seconds, 0 or more")
         for value in (*self.command, *self.env, *self.env.values()):
-            if not isinstance(value, str | os.PathLike):
+            if not isinstance(value, _PATHS):
                 raise LaunchError(f"{self} has {value!r} in its command or environment; give text or a path")
+        for name in ("name", "queue", "account", "reservation"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise LaunchError(f"{self} has {name}={value!r}; give text")
+        for name in ("folder", "cwd", "stdin", "stdout", "stderr"):
+            value = getattr(self, name)
+            if not (isinstance(value, _PATHS) or (value is None and name != "folder") or (name, value) in _STREAMS):
+                raise LaunchError(f"{self} has {name}={value!r}; give a path")
+        for pair in (*self.stage_in, *self.stage_out):
+            if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(end, _PATHS) for end in pair)):
+                raise LaunchError(f"{self} is to stage {pair!r}; give pairs of a source and a target")
         self.folder = os.path.abspath(self.folder)
 
     @property
@@ -172,7 +185,7 @@ def program(
             raise LaunchError(f"cannot record in {record}: {error.strerror}") from None
         env["SYNCHRO_RECORD"] = os.path.realpath(record)
     # Passed in the environment, since mpiexec takes an argument such as ":" for its own.
-    env["SYNCHRO_ARGUMENTS"] = shlex.join(map(os.fspath, arguments))
+    env["SYNCHRO_ARGUMENTS"] = shlex.join(map(os.fsdecode, arguments))
     env["SYNCHRO_WORLD_SIZE"] = str(workers + 1)
     settings.setdefault("name", os.path.basename(next(each for each in arguments if each != "-m")))
     return Job([sys.executable, "-P", "-m", "synchro.launchers.rank"], folder, env=env, ranks=workers + 1, **settings)

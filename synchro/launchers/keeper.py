@@ -32,8 +32,6 @@ class Keeper:
         self.waiting: deque[list[Job]] = deque()
         self.ends: list[record.Entry] = []
         self.evicted = False
-        self.warned = False
-        """Eviction may follow."""
         self.signals: list[int] = []
         """To pass on to the jobs."""
         self.deadline = math.inf
@@ -41,7 +39,7 @@ class Keeper:
         self._site = site
         self._free = self._cores = cores
         self._fresh = True
-        self._told_to_end = False
+        self._told_to_end = self._warned = False
         self._heartbeat = time.monotonic() + HEARTBEAT
         self._poll = select.poll()
         self._signals, wake = os.pipe()
@@ -50,6 +48,8 @@ class Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_told_to_end", True))
+        if "SLURM_JOB_ID" in os.environ:  # Slurm sends CONT to the whole allocation before it sends TERM to any of it
+            signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_warned", True))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._poll.register(self._signals, select.POLLIN)
 
@@ -137,8 +137,8 @@ class Keeper:
 
     def _heed_signals(self) -> None:
         """Between reaping and judging: a job that the scheduler's TERM reached first has not ended by itself."""
-        if warned := self.warned:
-            self.warned, end = False, time.monotonic() + 1
+        if warned := self._warned:
+            self._warned, end = False, time.monotonic() + 1
             while not self._told_to_end and time.monotonic() < end:
                 time.sleep(0.01)
         if self._told_to_end and not self.evicted:

@@ -80,7 +80,10 @@ def _found() -> list[str]:
     names = ["mpiexec.openmpi" if open_mpi else "mpiexec.mpich", "mpiexec", "mpirun"]
     # mpi4py prefers a library in the Python environment, so the launcher beside it comes first.
     found = [
-        path for folder in [own, *os.get_exec_path()] for name in names if (path := shutil.which(name, path=folder))
+        path
+        for folder in [str(own), *os.get_exec_path()]
+        for name in names
+        if (path := shutil.which(name, path=folder))
     ]
     for path in found:
         if (Path(path).parent == own and any(own.parent.glob("lib/libmpi.*"))) or not _is_foreign(path):

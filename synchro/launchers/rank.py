@@ -3,7 +3,6 @@
 import os
 import runpy
 import shlex
-import signal
 import sys
 from importlib.util import find_spec
 
@@ -26,6 +25,4 @@ if __name__ == "__main__":
         # Others may be waiting for this rank in an MPI call of the program's own, before any run.
         if error.code not in (None, 0) and "synchro.runtime.world" not in sys.modules and (world := failure.world()):
             failure.abort_in_turn(*failure.describe(error, f"rank {world.rank}"), world.rank)
-        if error.code == failure.CHECKPOINTED:  # srun sends TERM to the rest when the first rank has exited
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
         raise

@@ -16,8 +16,6 @@ def reside(path: str) -> None:
     folder, site = os.open(path, os.O_RDONLY), Site(steps=True)
     request = Request(**(record.read(folder, record.REQUEST) or {})["request"])
     keeper = Keeper(site, request.tasks * request.cores)
-    # Slurm sends CONT to the whole allocation before it sends TERM to any of it.
-    signal.signal(signal.SIGCONT, lambda *_: setattr(keeper, "warned", True))
     for number in (signal.SIGUSR1, signal.SIGUSR2):  # sbatch --signal=B:USR1 means the jobs
         signal.signal(number, lambda got, _: keeper.signals.append(got))
     if not record.create(folder, record.CLAIM, site.identity):  # given up, submitted twice, or requeued

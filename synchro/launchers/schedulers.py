@@ -60,9 +60,6 @@ def scheduler_for(terms: Terms) -> "Scheduler":
 class Scheduler:
     """PBS or LSF. An allocation has a unique name before it is submitted, and an id after."""
 
-    knows_names = False
-    """Whether `standings` finds an allocation whose id was lost."""
-
     def __init__(self, terms: Terms) -> None:
         self._terms = terms
         config = BatchSchedulerExecutorConfig(initial_queue_polling_delay=10**9)
@@ -129,8 +126,6 @@ class Scheduler:
 
 class Slurm(Scheduler):
     """The request goes on sbatch's command line, where it needs no quoting and beats the SBATCH_ variables."""
-
-    knows_names = True
 
     def submit(self, name: str, request: Request, folder: str) -> str:
         wanted = {

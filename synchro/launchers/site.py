@@ -60,7 +60,7 @@ class Site:
         from synchro.launchers import mpiexec, slurm
 
         if ":" in command:  # mpiexec and srun would take it for the start of another program
-            command = ["/bin/sh", "-c", "exec " + shlex.join(map(os.fspath, command))]
+            command = ["/bin/sh", "-c", "exec " + shlex.join(map(os.fsdecode, command))]
         if job.ranks:
             variables[b"SYNCHRO_WORLD_SIZE"] = b"%d" % job.ranks
         chosen = job.env.get("SYNCHRO_MPIEXEC", os.environ.get("SYNCHRO_MPIEXEC", ""))

@@ -16,7 +16,7 @@ _PR_SET_PDEATHSIG = 1
 
 def command_line(job: Job) -> tuple[list[str], dict[str, str]]:
     """With its environment. Of the job, only the command, `env` and `ranks` count."""
-    return [*mpiexec.launcher(job.ranks or 1), *map(os.fspath, job.command)], {**os.environ, **job.env}
+    return [*mpiexec.launcher(job.ranks or 1), *map(os.fsdecode, job.command)], {**os.environ, **job.env}
 
 
 def supervise(job: Job, timeout: float | None = None, **streams: Any) -> int:

@@ -204,6 +204,15 @@ def test_patience_with_a_silent_job_or_scheduler_ends(bench, slurm, monkeypatch)
     until(lambda: not slurm.queue())
 
 
+def test_a_cancel_that_a_frozen_keeper_ignores_goes_to_slurm(bench, slurm):
+    launcher, job = bench.launcher(f"{SLURM},patience=2"), bench.shell(HOLD, grace=0)
+    launcher.start(job)
+    up(job)
+    bench.processes("resident")[0].suspend()
+    launcher.cancel(job)
+    assert ends(launcher, job)[0].state in ("cancelled", "evicted")  # Slurm's CONT wakes it
+
+
 def test_a_node_without_our_python_says_so(bench, slurm, monkeypatch):
     broken = f'for last; do :; done; sed -i "s|^exec /|exec /absent/|" "$last"; exec {shutil.which("sbatch")} "$@"'
     bench.command("sbatch", broken, monkeypatch)

@@ -41,6 +41,7 @@ def test_the_launcher_of_another_mpi_is_passed_over_on_the_path(mpi, foreign):
         (["doctor"], "other/mpiexec", "does not match the MPI library"),
         (["run", "a.py"], "'srun", "cannot read SYNCHRO_MPIEXEC"),
         (["run", "-m", "absent.main"], "", "there is no module absent.main"),
+        (["run", "python3", "a.py"], "", 'leave out "python3"'),
         (["run", "other"], "", "there is no script other/__main__.py"),
         (["run", "bad.py"], "", "bad.py, line 2: invalid syntax"),
         (["run", shutil.which("ls")], "", "ls is not a Python script"),

@@ -61,7 +61,16 @@ def test_a_launcher_that_cannot_work_here_says_so_at_once(monkeypatch, text, mes
 
 @pytest.mark.parametrize(
     "fields",
-    [{"command": "ls -l"}, {"command": ["a", 1]}, {"ranks": 0}, {"wall_time": float("nan")}, {"env": {"N": 1}}],
+    [
+        {"command": "ls -l"},
+        {"command": ["a", 1]},
+        {"ranks": 0},
+        {"wall_time": float("nan")},
+        {"env": {"N": 1}},
+        {"queue": 7},
+        {"stdout": 5},
+        {"stage_in": ["ab"]},
+    ],
 )
 def test_a_job_that_cannot_work_is_refused_when_it_is_made(fields):
     with pytest.raises(LaunchError):

@@ -36,7 +36,15 @@ if world.rank == 0:
 def test_a_rank_that_is_bound_to_a_core_starts_a_new_world_that_is_not(mpi):
     bound = ["--bind-to", "core:overload-allowed"] if open_mpi() else ["-bind-to", "core"]
     outer = [word for word in mpiexec(2) if word not in ("--bind-to", "none")]
-    mpi.command(*outer, *bound, sys.executable, "-c", PARENT, CHILD, env={"MPIR_CVAR_NOLOCAL": "0"}).finish()
+    mpi.command(
+        *outer,
+        *bound,
+        sys.executable,
+        "-c",
+        PARENT,
+        CHILD,
+        env={"MPIR_CVAR_NOLOCAL": "0", "OMPI_MCA_btl": "self,vader"},
+    ).finish()
     cores, *tuning = json.loads((mpi.folder / "inner/stdout").read_text())
     assert tuning == ["ob1", "0"]
     assert len(cores) == 3 and all(os.sched_getaffinity(0) <= set(each) for each in cores)
