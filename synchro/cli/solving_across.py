@@ -50,7 +50,7 @@ def run(options: argparse.Namespace, scratch: Path, progress: bool) -> tuple[int
 def _job(options: argparse.Namespace, folder: Path, hub: Hub) -> Job:
     return program(
         *solving(options, folder / "results.json"),
-        workers=options.n or max(1, mpiexec.default_workers() // options.apps),
+        workers=options.n or max(1, mpiexec.cores() // options.apps),
         folder=folder,
         predicates=options.predicates,
         record=options.record and Path(options.record, folder.name),

@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from synchro import Cancelled
-from synchro.search.frontier import Entry, Stack
+from synchro.search.frontier import MAX_SHARE, Entry, Stack
 from synchro.search.goal import Goal, as_float, exact
 from synchro.search.problem import Problem
 from synchro.search.result import Result
@@ -140,19 +140,22 @@ class Explorer:
         """Of all that is left, was pruned or was found on this rank."""
         return min(self.found[0], exact(self.floor), exact(self.frontier.bound()))
 
-    def fields(self) -> dict[str, Any]:
-        size, began = len(self.frontier), perf_counter()
-        # Finding the bound may mean looking at every open node. One that is out of date is only weaker.
-        if began >= self._bound_due or size < 100:
+    def recent_bound(self) -> Any:
+        """Finding the bound may mean looking at every open node. One that is out of date is only weaker."""
+        if (began := perf_counter()) >= self._bound_due or len(self.frontier) < 100:
             self._open_bound = self.bound()
             self._bound_due = began + 100 * (perf_counter() - began)
+        return self._open_bound
+
+    def fields(self) -> dict[str, Any]:
+        size = len(self.frontier)
         if self.publish:  # what a burst of solutions held back
             self.publish()
-        bound = self.goal.sign * as_float(min(self._open_bound, self.elsewhere), -math.inf)
+        bound = self.goal.sign * as_float(min(self.recent_bound(), self.elsewhere), -math.inf)
         return {"load": float(max(0, size - 1)), "open": size, "nodes": self.nodes, "bound": bound}
 
-    def split(self, running: bool) -> list[Entry] | None:
-        share = self.frontier.split(len(self.frontier) - (not running))
+    def split(self, running: bool, most: int = MAX_SHARE) -> list[Entry] | None:
+        share = self.frontier.split(len(self.frontier) - (not running), most)
         return list(self.encoded(share)) or None
 
     def merge(self, share: list[Entry]) -> None:

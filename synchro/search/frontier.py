@@ -47,9 +47,9 @@ class Stack:
     def clear(self) -> None:
         self._stack.clear()
 
-    def split(self, spare: int) -> list[Entry]:
+    def split(self, spare: int, most: int = MAX_SHARE) -> list[Entry]:
         """Every second one of the oldest, which stand for the largest subtrees."""
-        oldest = [self._stack.popleft() for _ in range(min(spare, 2 * MAX_SHARE))]
+        oldest = [self._stack.popleft() for _ in range(min(spare, 2 * most))]
         self._stack.extendleft(oldest[1::2][::-1])
         return oldest[::2]
 
@@ -114,11 +114,11 @@ class Heap(Stack):
         super().clear()
         self._heap.clear()
 
-    def split(self, spare: int) -> list[Entry]:
+    def split(self, spare: int, most: int = MAX_SHARE) -> list[Entry]:
         """Every second one of the best, so that both ranks go on with good nodes."""
         if self._sifting or not self._heap:
-            return super().split(min(spare, len(self._stack)))
-        best = [heappop(self._heap) for _ in range(min(spare, len(self._heap), 2 * MAX_SHARE))]
+            return super().split(min(spare, len(self._stack)), most)
+        best = [heappop(self._heap) for _ in range(min(spare, len(self._heap), 2 * most))]
         for item in best[1::2]:
             heappush(self._heap, item)
         return [item[2] for item in best[::2]]

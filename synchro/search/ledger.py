@@ -1,6 +1,6 @@
 """A search as its hub keeps it: the best solution, the global bound, and the checkpoint. Values are minimised."""
 
-from collections.abc import Iterator
+import os
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ def serve(hub: "Hub") -> Service:
 
 
 def entry(bound: Any, node: Any) -> bytes:
-    return encode((stored(bound), node))
+    return encode([stored(bound), node])
 
 
 def from_entry(data: bytes) -> Entry:
@@ -44,14 +44,14 @@ class SearchLedger(Ledger):
         if (path := self._checkpoint) is None:
             return
         # So a member cannot have the hub write where it could not write itself.
-        if not (proof.isalnum() and path.with_name(f"{path.name}.{proof}").exists()):
+        if not (proof.isalnum() and os.path.exists(f"{path}.{proof}")):
             raise Refused(f"the hub writes the checkpoint, and does not see the folder of {path}; choose a shared one")
-        try:
-            if path.exists():
+        if os.path.exists(path):
+            try:
                 self._resume(path)
-        except StorageError as error:
-            raise Refused(str(error)) from None
-        if trouble := self.save():
+            except StorageError as error:
+                raise Refused(str(error)) from None
+        elif trouble := self.save():
             raise Refused(trouble)
 
     @property
@@ -106,10 +106,7 @@ class SearchLedger(Ledger):
         solution = (restored(known["best"]), decode(known["solution"])) if known["solution"] else None
         header = checkpoint_file.Header(known["identity"], solution, restored(known["floor"]), self.nodes)
         try:
-            checkpoint_file.write(path, header, checkpoint_file.chunks(self._open_nodes()))
+            checkpoint_file.write(path, header, checkpoint_file.chunks(map(from_entry, self.entries())))
         except (OSError, TypeError, ValueError) as error:
             return f"the hub cannot write the checkpoint {path}: {getattr(error, 'strerror', None) or error}"
         return None
-
-    def _open_nodes(self) -> Iterator[Entry]:
-        return map(from_entry, self.entries())

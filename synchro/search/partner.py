@@ -63,7 +63,7 @@ class SearchPartner(Partner):
     def search(self, identity: dict[str, str], checkpoint: Path | None) -> Outcome:
         """Collective. Only rank 0's `identity` is read."""
         comm, explorer, goal = self._comm, self._explorer, self._explorer.goal
-        terms: dict[str, Any] = identity | {"gap": [float(goal.absolute_gap), float(goal.relative_gap)]}
+        terms = identity | {"gap": f"{float(goal.absolute_gap)} {float(goal.relative_gap)}"}
         self.saving, self._identity = checkpoint is not None, identity
         if comm.rank == 0:
             root = explorer.problem.encode(explorer.problem.root())
@@ -124,15 +124,16 @@ class SearchPartner(Partner):
     def drop(self) -> None:
         self._explorer.frontier.clear()
 
-    def give(self) -> list[bytes]:
-        return list(_entries(self._explorer.split(running=False) or ()))
+    def give(self, most: int) -> list[bytes]:
+        return list(_entries(self._explorer.split(running=False, most=most) or ()))
 
     def kept(self) -> Iterable[bytes]:
         return _entries(self._explorer.encoded(self._explorer.frontier))
 
-    def facts(self) -> tuple[Any, Any]:
+    def facts(self, last: bool) -> tuple[Any, Any]:
         explorer = self._explorer
-        bounds, floors = zip(*self._comm.allgather((exact(explorer.frontier.bound()), explorer.floor)), strict=True)
+        bound = explorer.bound() if last else explorer.recent_bound()
+        bounds, floors = zip(*self._comm.allgather((bound, explorer.floor)), strict=True)
         # The best solution goes with the account, since the nodes that it has pruned are no longer in it.
         value, solution = self._best()
         return plain_bound(min(bounds)), (stored(min(map(exact, floors))), stored(value), solution)

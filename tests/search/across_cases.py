@@ -52,10 +52,8 @@ def every_node_is_visited_once():
 
 
 def both_senses_and_exact_numbers():
-    for sense, offset, kind, share in [("max", 0, int, True), ("min", 10**30, int, False), ("max", 0, Fraction, True)]:
-        problem = Knapsack(26, 5, sense, offset, kind, pacer())
-        if kind is Fraction:
-            problem.offset = Fraction(1, 3)
+    for sense, offset, share in [("max", 0, True), ("min", 10**30, False), ("max", Fraction(1, 3), True)]:
+        problem = Knapsack(26, 5, sense, offset, type(offset), pacer())
         result = shared_by_both(solve(problem, "best", share=share))
         assert (result.status, result.value, result.bound) == ("optimal", problem.optimum(), problem.optimum())
         assert problem.value(result.solution) == result.value

@@ -14,6 +14,8 @@ from hubs import serving
 from jobs import SYNCHRO, mpiexec, until
 
 from synchro import balance, search
+from synchro.balance.across.ledger import Refused
+from synchro.search.ledger import SearchLedger, entry
 from synchro.storage import SEARCH_CHECKPOINT
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "across"
@@ -156,8 +158,6 @@ def saved_nodes(path):
 def test_a_signal_ends_one_program_and_a_checkpoint_serves_any_number(mpi):
     saved = mpi.folder / "saved"
     earlier = mpi.run(searching(checkpoint="saved", node_limit=10), None).values[0][2]
-    for mark in mpi.folder.glob("busy-*"):
-        mark.unlink()
     with hub_for(mpi):
         options = {"checkpoint": "saved", "checkpoint_every": 0.05}
         a, b, c = at_work(mpi, "a", 2, **options), at_work(mpi, "b", **options), at_work(mpi, "c", **options)
@@ -177,10 +177,17 @@ def test_a_signal_ends_one_program_and_a_checkpoint_serves_any_number(mpi):
     assert finish(mpi, mpi.start(searching(checkpoint="saved"))) == {WHOLE}
 
 
-def test_the_hub_writes_no_checkpoint_where_the_program_has_not(tmp_path):
-    from synchro.balance.across.ledger import Refused
-    from synchro.search.ledger import SearchLedger, entry
+def test_nodes_that_cannot_travel_are_named(mpi):
+    def program():
+        from search_cases import SpanTree
 
+        search.solve(SpanTree(10))
+
+    with hub_for(mpi):
+        assert "define Problem.encode and decode, or pass across=False" in start(mpi, "a", program).finish(1).stderr
+
+
+def test_the_hub_writes_no_checkpoint_where_the_program_has_not(tmp_path):
     ledger = SearchLedger("one", {"checkpoint": str(tmp_path / "saved")}, 1, print)
     with pytest.raises(Refused, match="does not see the folder"):
         ledger.begin((entry(0, "root"), {}, "abc"))

@@ -1,6 +1,7 @@
 """Checkpoints. A fixed tree's count of nodes comes out exact only if none is lost or saved twice."""
 
 import os
+import random
 import shutil
 import signal
 import time
@@ -103,9 +104,38 @@ def test_the_stored_first_version_opens(mpi):
     assert mpi.run(program).values[0] == (12, True)
 
 
+def test_whole_records_of_the_wrong_shape_are_refused(tmp_path):
+    from synchro.search import checkpoint_file
+    from synchro.storage import SEARCH_CHECKPOINT, StorageError, frame
+
+    good, draw, refused = [record for record, _ in SEARCH_CHECKPOINT.records(VERSION_1)], random.Random(0), 0
+
+    def twisted(value):
+        if isinstance(value, dict | list | tuple) and value and draw.random() < 0.85:
+            if isinstance(value, dict):
+                return value | {(key := draw.choice(list(value))): twisted(value[key])}
+            place = draw.randrange(len(value))
+            return type(value)([*value[:place], twisted(value[place]), *value[place + 1 :]])
+        return draw.choice([None, 1, "x", b"x", [], {}, (), (1, 0), [1, 2], float("nan"), {1: 2}])
+
+    for _ in range(500):
+        records = list(good)
+        records[place] = twisted(records[(place := draw.randrange(len(good)))])
+        (tmp_path / "bad").write_bytes(
+            b"".join([SEARCH_CHECKPOINT.title, *(b"".join(frame(each)) for each in records)])
+        )
+        try:
+            header, chunks = checkpoint_file.read(tmp_path / "bad", good[0][1]["identity"])
+            assert all(bound == bound + 0 for bound in [header.floor, *(each[0] for chunk in chunks for each in chunk)])
+        except StorageError:
+            refused += 1
+    assert refused > 250
+
+
 def test_bad_checkpoints_are_refused_and_left_alone(mpi):
     def program():
         from dataclasses import astuple
+        from fractions import Fraction
 
         from search_cases import Span, SpanTree
         from search_problems import Knapsack, Tree
@@ -134,6 +164,10 @@ def test_bad_checkpoints_are_refused_and_left_alone(mpi):
         refused(tree, good, "another problem: the attribute shape differs")
         tree.shape = Span(1, 2)
         assert solve(tree, checkpoint="good").nodes == 500  # though the search has changed `tree.visited`
+
+        thirds = Knapsack(offset=Fraction(1, 3), kind=Fraction)
+        solve(thirds, checkpoint="thirds", node_limit=40)
+        assert solve(thirds, checkpoint="thirds").value == thirds.optimum()
 
         with pytest.raises(EncodeError, match=r"define Problem\.encode and decode"):
             solve(SpanTree(500), checkpoint="spans")

@@ -52,7 +52,7 @@ class Ledger:
     send      takes a program's name and a message
     """
 
-    def __init__(self, epoch: str, terms: dict[str, Any], patience: float, send: Callable[[str, Any], None]) -> None:
+    def __init__(self, epoch: str, terms: dict[str, str], patience: float, send: Callable[[str, Any], None]) -> None:
         self.id = epoch
         self.terms = terms
         self.pool: list[bytes] = []
@@ -264,7 +264,7 @@ class Ledger:
     def _deal(self) -> None:
         idle = [name for name, holder in self.holders.items() if holder.idle]
         while idle and self.pool:
-            self._grant(idle.pop(0), len(idle) + 1)
+            self._grant(idle.pop(0), takers=sum(not holder.lease for holder in self.holders.values()))
         if idle:
             busy = [(name, holder) for name, holder in self.holders.items() if holder.lease and holder.load > 0]
             busy.sort(key=lambda pair: -pair[1].load)

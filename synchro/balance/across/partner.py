@@ -23,6 +23,8 @@ THRIFT = 50
 """An account that nothing calls for waits this many times as long as the last one took."""
 SMALL, HUGE = 2 << 20, 256 << 20
 """Open work of up to SMALL bytes goes with every account, and of more than HUGE only with one that needs it."""
+GIFT = 32 << 20
+"""Bytes. Open work that is plentiful comes in small pieces, and a few of those would not pay for their way."""
 BYTES_A_SECOND, ENTRY_BYTES = 100e6, 500
 """The rough cost of sending work, with what an entry costs beside its bytes."""
 
@@ -107,8 +109,8 @@ class Partner:
         """Forgets all open work, and the results that have not been accounted for."""
 
     @abstractmethod
-    def give(self) -> list[bytes]:
-        """Removes a share of the open work."""
+    def give(self, most: int) -> list[bytes]:
+        """Removes a share of the open work. If it is `repeatable`, no more than `most` entries."""
 
     @abstractmethod
     def kept(self) -> Iterable[bytes]: ...
@@ -117,8 +119,8 @@ class Partner:
         """Removes those that have not been accounted for."""
         return ()
 
-    def facts(self) -> tuple[Any, Any]:
-        """Collective. On rank 0: a bound of the open work, and the facts for an account."""
+    def facts(self, last: bool) -> tuple[Any, Any]:
+        """Collective. On rank 0: a bound of the open work, and the facts for an account, which may be the last."""
         return -inf, None
 
     @abstractmethod
@@ -148,7 +150,7 @@ class Partner:
     def tell(self, kind: str, *parts: Any) -> None:
         self._app.tell(self._topic, [kind, self._number, *parts])
 
-    def run(self, terms: dict[str, Any]) -> tuple[Ending, list[bytes]]:
+    def run(self, terms: dict[str, str]) -> tuple[Ending, list[bytes]]:
         """Collective. Gives how the work ended, and on rank 0 the results. Only rank 0's `terms` are read."""
         comm, app = self._comm, self._app
         if comm.rank == 0:
@@ -216,28 +218,29 @@ class Partner:
         sizes, delays = zip(*comm.allgather((len(self._balancer.work), self._balancer.held)), strict=True)
         plan, going = comm.bcast(tenant and self._plan(tenant, stocks, sum(sizes)))
         if plan:
-            giving, whole = plan
-            sizes = self._account(giving, whole, done, sum(delays) / comm.size)
+            gift, whole = plan
+            sizes = self._account(gift, whole, not going, done, sum(delays) / comm.size)
         return sizes if going else ()
 
-    def _plan(self, tenant: Tenant, stocks: list[Stock], size: int) -> tuple[tuple[bool, bool] | None, bool]:
-        """If an account is due, whether it has a gift and all the open work; and whether to go on working."""
+    def _plan(self, tenant: Tenant, stocks: list[Stock], size: int) -> tuple[tuple[int, bool] | None, bool]:
+        """If an account is due, the most that a rank gives and whether all work goes with it; and whether to go on."""
         for stock in stocks:
             tenant.stop, tenant.leave = tenant.stop or stock.stop, tenant.leave or stock.leave
             self._save |= stock.save
         going = tenant.may_work()
         if not (tenant.owes(idle=not size) or (self._save and tenant.ticket)):
             return None, going
-        giving, volume = tenant.giving and going, size * (self._entry_bytes + ENTRY_BYTES)
-        needed = self._save or tenant.leave or (tenant.stop and self.saving) or (giving and not self.repeatable)
+        weight = self._entry_bytes + ENTRY_BYTES
+        gift, volume = max(1, int(GIFT / weight / len(stocks))) * (tenant.giving and going), size * weight
+        needed = self._save or tenant.leave or (tenant.stop and self.saving) or (gift and not self.repeatable)
         rested = perf_counter() - self._whole_at >= THRIFT * max(self._whole_took, volume / BYTES_A_SECOND)
-        return (giving, bool(needed or volume <= SMALL or (rested and going and volume <= HUGE))), going
+        return (gift, bool(needed or volume <= SMALL or (rested and going and volume <= HUGE))), going
 
-    def _account(self, giving: bool, whole: bool, done: int, delay: float) -> tuple[int, ...]:
+    def _account(self, most: int, whole: bool, last: bool, done: int, delay: float) -> tuple[int, ...]:
         """Collective. Gives the amount of work that is left on each rank."""
         comm, began = self._comm, perf_counter()
-        bound, facts = self.facts()
-        gift = self.give() if giving else []
+        bound, facts = self.facts(last)
+        gift = self.give(most) if most else []
         sizes = tuple(comm.allgather(len(self._balancer.work)))
         parts = gathered(comm, self._parts(gift, whole))
         if tenant := self._tenant:

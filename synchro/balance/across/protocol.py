@@ -5,7 +5,8 @@ Up go `[kind, number, *parts]`, where `number` counts the program's shared calls
     "join"     Join
     "part"     ticket, role, entries    ahead of an account; the role is "kept", "gift" or "results"
     "account"  Account
-    "load"     how much it could spare
+    "facts"    the ledger's id, and facts that cannot wait for an account
+    "load"     how much it could spare; its `number` is None
 
 Down go `[call, term, kind, data, notice]`. `data` is for rank 0, and `notice`, unless None, for every rank:
 

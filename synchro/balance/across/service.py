@@ -69,7 +69,7 @@ class Service:
     def _take(self, name: str, message: Any) -> None:
         try:
             self._route(name, message)
-        except (TypeError, ValueError, LookupError, ArithmeticError) as error:
+        except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
             self._hub.give_up(name, f'it sent a malformed message "{self._topic}": {error}'[:500])
         self._shelve()
 
@@ -97,6 +97,8 @@ class Service:
                 raise ValueError(f"{message!r:.80}")
 
     def _join(self, name: str, number: int, join: Join) -> None:
+        if not {str}.issuperset(map(type, [*join.terms, *join.terms.values()])):
+            raise TypeError("its terms are not text")
         for book in self._open.values():
             if book.number != number:
                 book.ledger.lose(name)

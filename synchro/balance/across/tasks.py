@@ -63,7 +63,7 @@ class TaskPartner(Partner):
     def drop(self) -> None:
         self._tasks.clear()
 
-    def give(self) -> list[bytes]:
+    def give(self, most: int) -> list[bytes]:
         share = self._tasks.split(running=False)
         return [] if share is None else list(_encoded(self._tasks.listed(share), "task"))
 

@@ -13,7 +13,7 @@ class Tenant:
     """
 
     def __init__(
-        self, call: str, workers: int, terms: dict[str, Any], opening: Callable[[], Any], tell: Callable[..., None]
+        self, call: str, workers: int, terms: dict[str, str], opening: Callable[[], Any], tell: Callable[..., None]
     ) -> None:
         self.ledger: str | None = None
         self.ticket: str | None = None
