@@ -16,6 +16,8 @@ def upward(state, control):
     control.report(residual=(residual := state["residual"].max()))
     if residual < tolerance:
         control.signal("stop", "converged")
+    elif state.step >= 20_000:
+        control.signal("stop", "gave up")
 
 
 app = synchro.App(state={"residual": math.inf}, predicates=[upward])

@@ -1,6 +1,6 @@
 """A second stage starts as soon as the first one's residual is small enough, while the first runs on.
 
-synchro flow run stages.py --slots 3
+synchro flow run stages.py
 """
 
 import math
@@ -23,7 +23,7 @@ def superseded(state, control):
 
 
 flow.watch(predicates=[good_enough, superseded])
-coarse = flow.program(["jacobi.py", 20, 0], workers=2, name="coarse")
+coarse = flow.program(["jacobi.py", 20, 0], workers=2, slots=1, name="coarse")
 rough = flow.gate("rough")
 fine = flow.program(["jacobi.py", 40, 1e-5], workers=1, after=rough, name="fine")
 flow.call(print, f"fine began at a residual of {rough:.1e}\ncoarse {coarse}\nfine {fine}", inline=True)

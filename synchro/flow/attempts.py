@@ -1,5 +1,6 @@
 """Takes work from the policy's queue to a launcher, and back. Nothing is done before it is in the journal."""
 
+import errno
 import os
 import time
 from collections import Counter
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 LOCAL = "local"
 MAX_LOSSES = 5
 """How often in a row a job may be lost through no fault of its own before that counts as a failure."""
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT)]
 
 
 def open_launcher(name: str, run_folder: Path, slots: int) -> Launcher:
@@ -56,6 +58,8 @@ class Attempts:
         """Handed to a launcher that may not have started them yet."""
         self.pending: list[Callable[[], None]] = []
         """What to tell the launchers once the journal has it."""
+        self.no_room: str | None = None
+        """Says which job could not be started for lack of it."""
         self.policy = policy
         self.steering: Steering | None = None
         self.launchers: dict[str | Launcher, Launcher] = {}
@@ -227,12 +231,15 @@ class Attempts:
         lost = event == "unstarted" or (event == "evicted" and outcome.status != CHECKPOINTED)
         # The host was restarted, or `cancel` was given while no engine ran.
         lost = lost or (run.adopted and event in ("unknown", "cancelled"))
+        if event == "error" and any(cause in str(outcome.error) for cause in _NO_ROOM):
+            lost = True
+            self.no_room = self.no_room if run.adopted else f"{name}: {outcome.error}"
         if stop and not outcome.ok and (event or outcome.status == CHECKPOINTED):
             outcome = Outcome(outcome.status, None, stop[2], not stop[1], stop[1], run.folder)
             again, ending = False, "failed" if stop[1] else "cancelled"
         elif (run.recalled and event) or (lost and self._losses[name] < MAX_LOSSES):
             self._losses[name] += not run.recalled
-            outcome = Outcome(outcome.status, cancelled=True, folder=run.folder)
+            outcome = Outcome(outcome.status, cancelled=True, event=None if run.recalled else event, folder=run.folder)
             again, ending = True, "interrupted"
         else:
             self._losses.pop(name, None)

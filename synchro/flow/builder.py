@@ -14,7 +14,7 @@ from synchro.flow.activity import COMMON, OF_JOB, OF_PROCESS, Activity, Make, No
 from synchro.flow.handlers import Step
 from synchro.flow.loading import Definition, Watch
 from synchro.flow.net import FlowError, Net
-from synchro.flow.refs import Container, Item, Parameter, Ref, leaves, scan
+from synchro.flow.refs import Container, Derived, Item, Parameter, Ref, leaves, scan
 from synchro.flow.rules import Body, Rules
 from synchro.flow.work import Cases, Gate, Sleep, Value
 
@@ -253,16 +253,21 @@ class Flow:
         be an activity's value. The sweep's value is the list of what the body returns."""
         if not isinstance(axes, Mapping) or not axes:
             raise FlowError('give a sweep its axes in a dict, such as {"size": [1, 2, 4]}')
-        listed = {key: values if isinstance(values, Ref) else _axis(key, values) for key, values in axes.items()}
+        listed = {key: each if isinstance(each, Ref) else scan(_axis(key, each)) for key, each in axes.items()}
+        # These may come out differently a second time, as a list of files does, so the journal must have them.
+        derived = [key for key, each in listed.items() if isinstance(each, Derived)]
         inner = self._inner(body, lambda inner: ((), {key: Item(inner, place) for place, key in enumerate(axes)}))
 
         def make(now: Now) -> Cases:
-            values = [_axis(key, each) for key, each in now.get(now.activity.inputs).items()]
+            chosen = now.state["choice"] if derived else {}
+            values = [chosen[key] if key in chosen else _axis(key, now.get(each)) for key, each in listed.items()]
             if (size := prod(map(len, values))) > MAX_CASES:
                 raise FlowError(f"the sweep has {size:,} cases, and the limit is {MAX_CASES:,}")
             return _cases(now, inner, list(product(*values)))
 
         activity = self._opening("sweep", inner, make, listed, options, "width", "eager")
+        if derived:
+            activity.choose = lambda now: Value({key: _axis(key, now.get(listed[key])) for key in derived})
         if type(width := activity.options.get("width")) is int:
             activity.hints["width"] = width
         if not isinstance(activity.inputs, Ref):

@@ -76,7 +76,7 @@ class Firing:
 
     __slots__ = (
         *("acting", "activity", "attempt", "case", "deadline", "group", "name", "stop", "taken", "takes"),
-        *("transition", "work"),
+        *("started", "transition", "work"),
     )
     transition: Transition
     activity: str
@@ -85,7 +85,7 @@ class Firing:
     def __init__(self, case: "Case", name: str = "", takes: Sequence[str] = (), taken: Sequence[Any] = ()) -> None:
         self.case, self.name, self.takes, self.taken = case, name, takes, taken
         self.work: Work | None = None
-        self.acting = False
+        self.acting = self.started = False
         self.attempt: Attempt | None = None
         self.group: Group | None = None
         self.deadline: float | None = None

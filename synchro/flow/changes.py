@@ -88,7 +88,9 @@ def _survey(case: Case, net: Net, changed: bool) -> Iterator[tuple[Case, Net, li
         transition = net.transitions.get(firing.name)
         if transition and list(transition.takes) != list(firing.takes):
             transition = None
-        started = firing.attempt or firing.group
+        # Tokens cannot go back to a place in the middle of an activity that the new net lacks.
+        stranded = not transition and any(each not in net.places and each not in case.seeded for each in firing.takes)
+        started = firing.attempt or firing.group or stranded
         found.append((firing, transition, _started_work(firing, transition, changed) if started else None))
     yield case, net, found
     for firing, transition, work in found:

@@ -118,6 +118,8 @@ class Engine:
             self.journal.write(state.records, state.notes)
             self._progress.take(state.notes)
             state.records, state.notes = [], []
+        if attempts.no_room:  # every further job would fail
+            raise self.journal.no_room(attempts.no_room)
         if attempts.pending or self._answers:
             self.journal.check_place()
             # A start that is lost with the power is made again in the same way, and finds its job. A decision is not.

@@ -40,7 +40,11 @@ def activities(net: Net, parent: str | None = None) -> dict[str, Node]:
             givers.setdefault(place, []).append(transition)
         if name := _activity(transition):
             groups.setdefault(name, []).append(transition)
-    before = {name: _before(group, givers) for name, group in groups.items()}
+    failures = net.failures.keys()  # what takes a failure away waits for something that comes later
+    before = {
+        name: _before([each for each in group if failures.isdisjoint(each.takes)], givers)
+        for name, group in groups.items()
+    }
     nodes: dict[str, Node] = {}
     for name in _ordered(before):
         group = groups[name]

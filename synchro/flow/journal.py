@@ -124,8 +124,11 @@ class Journal:
             self.synced = True
 
     def _unwritable(self, error: OSError) -> FlowError:
+        return self.no_room(f"cannot write {self.folder / NAME}: {error.strerror}")
+
+    def no_room(self, cause: str) -> FlowError:
         return FlowError(
-            f"cannot write {self.folder / NAME}: {error.strerror}. Nothing is lost, and jobs that have started "
+            f"{cause}. Nothing is lost, and jobs that have started "
             f"run on; make room, and go on with `synchro flow resume {self.folder}`"
         )
 

@@ -37,6 +37,10 @@ class Binding(Protocol):
     def run_folder(self) -> Path: ...
 
     @property
+    def started(self) -> bool:
+        """Whether the work of this firing has been started, perhaps by an earlier engine."""
+
+    @property
     def prefix(self) -> str:
         """What the full names of the activities of this case start with, such as "relax/3/"."""
 

@@ -87,7 +87,7 @@ class Run:
         self.name, self.slots, self.graph = header["name"], header["slots"], header["graph"]
         self.started, self.ended, self.error = self.started or header["time"], None, None
         for name in [name for name, each in self.activities.items() if each.origin not in self.graph]:
-            if self.activities[name].state == "waiting" and not self.activities[name].attempts:
+            if self.activities[name].state in ("waiting", "ready") and not self.activities[name].attempts:
                 del self.activities[name]
         for name in self.graph:
             if name.rpartition("/")[0] not in self.graph:

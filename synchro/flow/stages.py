@@ -95,9 +95,11 @@ class Stages:
         now, options = self._now(binding), self.activity.options
         if self.cancellable and binding.tokens(self.name + CANCELLED):
             return Value(_DROPPED)
-        if first:
+        if first and not binding.started:  # the job's own files may have changed what a condition says
             missing = [is_mark(binding.tokens(place)[0], SKIPPED) for place in self.reads]
-            if (all if self.activity.kind == "taken" else any)(missing) or not now.get(options.get("when", True)):
+            if (all if self.activity.kind == "taken" else any)(missing):
+                return Value(SKIPPED)
+            if "begun" not in now.state and not now.get(options.get("when", True)):
                 return Value(SKIPPED)
             if not now.get(options.get("require", True)):
                 return Value(_VIOLATED)
@@ -105,6 +107,8 @@ class Stages:
 
     def _route(self, part: str, last: bool, binding: Binding, outcome: Outcome) -> _Route:
         now = self._now(binding)
+        if binding.started:
+            now = now._replace(state={**now.state, "begun": True})
         try:
             label, value = self._judge(part, last, now, outcome)
         except Exception as error:
@@ -217,7 +221,7 @@ class Stages:
         return self._choose_handler(events, state, context, binding)
 
     def _handled(self, binding: Binding, _: Outcome) -> _Route:
-        state, befallen = binding.taken
+        state, befallen = {**binding.taken[0], "begun": True}, binding.taken[1]
         error = (
             "it timed out" if befallen["event"] == "timeout" else f'it was stopped by the event "{befallen["event"]}"'
         )

@@ -106,7 +106,8 @@ class State:
         self.cases[case].fill(place, list(map(restore, values)))
 
     def _start(self, case: int, transition: str, folder: str, time: float, resource: str, choice: Any) -> None:
-        self._firing(case, transition).attempt = Attempt(folder, time, resource, choice)
+        firing = self._firing(case, transition)
+        firing.attempt, firing.started = Attempt(folder, time, resource, choice), True
         stem, _, number = folder.rpartition("@")
         self.attempts[stem.casefold()] = int(number)
 
@@ -123,7 +124,8 @@ class State:
 
     def _gather(self, case: int, transition: str) -> None:
         self.cases[case].remains.pop(transition, None)
-        self._firing(case, transition).group = Group()
+        firing = self._firing(case, transition)
+        firing.group, firing.started = Group(), True
 
     def _items(self, case: int, transition: str, digest: str, size: int) -> None:
         group = self._group(case, transition)
@@ -137,6 +139,7 @@ class State:
     def _revive(self, case: int, transition: str) -> None:
         firing = self._firing(case, transition)
         firing.group = group = self.cases[case].remains.pop(transition)
+        firing.started = True
         self._forgive(case, transition)
         for inner in group.dormant.values():
             inner.opener = firing

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+import zlib
 from collections.abc import Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType
@@ -82,15 +83,16 @@ def fingerprint(value: Any, path: tuple[int, ...] = ()) -> str:
         parts = value.__fingerprint__()
     elif hasattr(value, "__dataclass_fields__"):
         parts = [getattr(value, name, None) for name in value.__dataclass_fields__]
-    elif hasattr(value, "tolist"):  # the repr of an array leaves out its middle
-        parts = (value.tolist(),)
+    elif hasattr(value, "tobytes") and hasattr(value, "dtype"):  # the repr of an array leaves out its middle
+        plain = not value.dtype.hasobject
+        parts = (str(value.dtype), value.shape, zlib.crc32(value.tobytes()) if plain else value.tolist())
     else:
         return _ADDRESS.sub("", repr(value))
     return f"{type(value).__name__}({','.join([fingerprint(each, path) for each in parts])})"
 
 
 def _constants(function: FunctionType) -> list[Any]:
-    """For a function of the flow's own file: the plain data and the functions that it names, such as a threshold."""
+    """For a function of the flow's own file: the small data and the functions that it names, such as a threshold."""
     scope, codes = function.__globals__, [function.__code__]
     if scope.get("__name__") not in _OWN:
         return []
@@ -106,7 +108,7 @@ def _constants(function: FunctionType) -> list[Any]:
 def _is_data(value: Any, depth: int = 0) -> bool:
     if type(value) in (list, tuple, dict):
         parts = value.values() if isinstance(value, dict) else value
-        return depth < 5 and all(_is_data(each, depth + 1) for each in parts)
+        return depth < 3 and len(parts) <= 100 and all(_is_data(each, depth + 1) for each in parts)
     return type(value) in _PLAIN and not (isinstance(value, str) and "\0" in value)  # that would mark a stand-in
 
 

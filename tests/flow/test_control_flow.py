@@ -10,8 +10,9 @@ from flows import after, attempts, held, log, run, states
 
 import synchro
 from synchro.flow import running
-from synchro.flow.check import check_flow
-from synchro.flow.handlers import compensate, restart, suspend
+from synchro.flow.check import check_file
+from synchro.flow.graph import activities
+from synchro.flow.handlers import restart, suspend
 from synchro.flow.loading import Definition
 from synchro.flow.net import FlowError, Net, Transition
 from synchro.flow.rules import Rules
@@ -220,12 +221,14 @@ def test_a_route_that_raises_fails_the_case_and_keeps_its_tokens(flow, tmp_path)
     assert running.resume("run", definition, settings).marking == {"z": [7]}
 
 
-def test_the_builders_nets_pass_the_checker(flow):
-    a = flow.command("true", retries=1, retry_delay=1, pre="true", post="true")
-    a.on("failure", compensate("true"), restart()).on("timeout", suspend(), compensate("true"))
-    b = flow.command("true")
-    flow.cancel(a, after=flow.first(flow.taken(a), b))
-    report = check_flow(flow.net(), 200_000)
+def test_the_builders_nets_pass_the_checker(project):
+    source = """
+        a = flow.command("true", retries=1, retry_delay=1, pre="true", post="true")
+        a.on("failure", compensate("true"), restart()).on("timeout", suspend(), compensate("true"))
+        flow.cancel(a, after=flow.first(flow.taken(a), flow.command("true")))
+    """
+    project.write(source)
+    report = check_file("flow.py", 200_000)
     assert (report.problems, report.bounded) == ([], True)
 
 
@@ -282,3 +285,10 @@ def test_a_failure_says_what_and_where_and_holds_back_only_what_waits_for_it(flo
     assert (states()["waits"], attempts("free")) == ("waiting", ["done"])
     with pytest.raises(FlowError, match="failed"):
         flow.resume("run", quiet=True)
+
+
+def test_the_graph_has_each_activity_after_those_that_it_waits_for(flow):
+    a = flow.command("true", name="a").on("failure", restart())
+    flow.first(a, flow.subflow(lambda flow: flow.command(["echo", a]), name="b"))
+    graph = {name: node.after for name, node in activities(flow.net()).items()}
+    assert graph == {"a": [], "b": ["a"], "b/echo": [], "first": ["a", "b"]}

@@ -6,6 +6,7 @@ import random
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from flows import attempts, log, run
 from jobs import SYNCHRO, until
 
 from synchro.flow import journal, running
+from synchro.flow.engine import Engine
 from synchro.flow.net import FlowError
 from synchro.flow.reader import Run
 
@@ -283,10 +285,10 @@ def test_jobs_that_died_with_their_host_run_again(project):
 def test_a_timer_runs_on_while_no_engine_does(flow, monkeypatch):
     flow.sleep(3600)
     with monkeypatch.context() as patch:
-        patch.setattr(running.Engine, "_sleep", lambda engine, _: engine.halt("cancelled"))
+        patch.setattr(Engine, "_sleep", lambda engine, _: engine.halt("cancelled"))
         assert run(flow, check=False).state == "cancelled"
-    later = running.time.time() + 3600
-    monkeypatch.setattr(running.time, "time", lambda: later)
+    later = time.time() + 3600
+    monkeypatch.setattr(time, "time", lambda: later)
     assert flow.resume("run", quiet=True).ok
 
 
@@ -310,3 +312,33 @@ def test_a_retry_of_a_sweep_and_a_result_that_is_too_large_repeat_no_case(flow, 
         assert "the limit is 200; pass such data in a file" in run(flow, check=False).error
     assert len(flow.resume("run", quiet=True)[sweep]) == 2
     assert log() == ["0", "1", "1"]
+
+
+def test_conditions_and_axes_are_not_asked_again_of_work_that_has_begun(project):
+    source = """
+        import glob, os
+        here = flow.command("touch b.in")
+        absent = ~here.apply(lambda _: os.path.exists("out"))
+        flow.command("touch out; " + held("made") + "; mkdir once && exit 1; true", when=absent, retries=1)
+        files = here.apply(lambda _: sorted(glob.glob("*.in")))
+        flow.sweep(lambda flow, file: flow.command(held(file)), {"file": files})
+    """
+    crashed(project, source, ("made", "b.in"))
+    project.touch("a.in")
+    project.touch()
+    project.flow("resume", "run").finish()
+    assert sorted(project.log) == ["b.in", "made", "made"]
+
+
+@pytest.mark.parametrize("limit", ["size=200k", "nr_inodes=50"])
+def test_a_disk_that_really_fills(project, limit):
+    os.mkdir("disk")
+    if project.jobs.command("unshare", "-m", "mount", "-t", "tmpfs", "none", "disk").finish(None).status:
+        pytest.skip("a small file system cannot be mounted here")
+    project.write('flow.sweep(lambda flow, n: flow.command(logged(n)), {"n": range(60)})')
+    script = f"""mount -t tmpfs -o {limit} none disk; "$@" run flow.py --dir disk/run --slots 2; echo $? >&2
+        mount -o remount,size=10m,nr_inodes=1000 disk; "$@" resume disk/run"""
+    errors = project.jobs.command("unshare", "-m", "sh", "-c", script, "sh", *SYNCHRO, "flow").finish().stderr
+    assert "No space left on device" in errors
+    assert "`synchro flow resume " in errors.partition("\n2\n")[0]
+    assert sorted(map(int, project.log)) == list(range(60))

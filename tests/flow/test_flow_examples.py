@@ -37,7 +37,7 @@ def test_time_out_compensate_and_restart(project):
 
 
 def test_the_second_stage_starts_while_the_first_runs(project):
-    output = example(project, "stages.py", "--slots", 3)
+    output = example(project, "stages.py", "--slots", 2)
     assert (
         float(re.fullmatch(r"fine began at a residual of (\S+)\ncoarse was stopped\nfine converged\n", output)[1])
         <= 1e-3
