@@ -23,11 +23,12 @@ def _free_ports(count):
 class Slurm:
     """Its partitions are "p", the default, and "short", with a limit of five minutes."""
 
-    def __init__(self, folder, nodes, cpus):
+    def __init__(self, folder, nodes, cpus, memory):
         self.env = {"SLURM_CONF": str(folder / "slurm.conf")}
         self._folder = folder
         self._nodes = [f"n{number + 1}" for number in range(nodes)]
         self._cpus = cpus
+        self._memory = memory
         self._daemons = []
         self._earlier = set()
         self._reservations = []
@@ -65,7 +66,7 @@ class Slurm:
     def start(self):
         """False if a daemon ended, as one does whose port another test took first."""
         folder, (controller, *ports) = self._folder, _free_ports(1 + len(self._nodes))
-        node = f"NodeHostname=localhost NodeAddr=127.0.0.1 CPUs={self._cpus} RealMemory=4000"
+        node = f"NodeHostname=localhost NodeAddr=127.0.0.1 CPUs={self._cpus} RealMemory={self._memory or 1}"
         settings = [
             "ClusterName=test",
             f"FirstJobId={random.SystemRandom().randrange(1, 60_000_000)}",  # MPICH names its shared memory by the id
@@ -80,8 +81,7 @@ class Slurm:
             f"SlurmdPidFile={folder}/%n.pid",
             "ProctrackType=proctrack/linuxproc",
             "SelectType=select/cons_tres",
-            "SelectTypeParameters=CR_CPU_Memory",
-            "DefMemPerCPU=100",
+            "SelectTypeParameters=" + ("CR_CPU_Memory\nDefMemPerCPU=100" if self._memory else "CR_CPU"),
             "SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
             "SlurmdParameters=config_overrides",
             "MailProg=/bin/true",
@@ -124,12 +124,12 @@ def _listens(port):
 
 
 @contextlib.contextmanager
-def running(nodes=1, cpus=16):
+def running(nodes=1, cpus=16, memory=4000):
     if not all(map(shutil.which, ["munged", "slurmctld", "slurmd", "srun"])) or os.geteuid():
         pytest.skip("this needs root, and the packages slurmctld, slurmd, slurm-client and munge")
     with tempfile.TemporaryDirectory() as name:  # pytest's folders are too deep for a socket
         os.chmod(name, 0o755)
-        cluster = Slurm(Path(name), nodes, cpus)
+        cluster = Slurm(Path(name), nodes, cpus, memory)
         try:
             if not cluster.start():
                 cluster.stop()

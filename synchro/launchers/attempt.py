@@ -1,8 +1,10 @@
 """Runs one job inside a keeper: claim, stage in, run, sweep up, stage out, record."""
 
 import contextlib
+import errno
 import math
 import os
+import shutil
 import signal
 import sys
 import time
@@ -228,7 +230,7 @@ class Attempt(Kept):
                 setsigmask=self._site.blocked_signals(command) if self.job.ranks else (),
             )
         except OSError as error:
-            raise LaunchError(f"cannot start {command[0]}: {error.strerror}") from None
+            raise LaunchError(f"cannot start {command[0]}: {_why_not(command[0], error)}") from None
         finally:
             for descriptor in streams:
                 os.close(descriptor)
@@ -264,6 +266,20 @@ def _has_members(group: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def _why_not(program: StrPath, error: OSError) -> str:
+    """The system's words for a script with a bad first line point at the script itself."""
+    if error.errno in (errno.ENOENT, errno.ENOEXEC) and (path := shutil.which(os.fspath(program))):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            first = file.readline(200).decode(errors="replace")
+            if first.startswith("#!") and first.endswith("\r\n"):
+                return "it has Windows line ends; save it with Unix ones"
+            if first.startswith("#!"):
+                return f'its first line, "{first.strip()}", names no program that can run'
+            if not first.startswith("\x7fELF"):
+                return 'a script must begin with a line such as "#!/bin/sh", with no byte-order mark before it'
+    return str(error.strerror)
 
 
 def _explain(error: Exception) -> str:

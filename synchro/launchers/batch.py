@@ -1,4 +1,4 @@
-"""The launchers for a cluster's batch scheduler."""
+"""The launcher for a cluster's batch scheduler."""
 
 import os
 import shutil
@@ -13,6 +13,9 @@ from synchro.launchers.terms import SCHEDULERS, Terms
 
 class Batch(Proxy):
     """Gives each job, or group of jobs, an allocation of its own. The settings are the fields of `Terms`.
+
+    With `cores` it is a pilot, which packs jobs, in order, into an allocation of that size, and asks for the next when
+    that one runs out. A pilot's files go in `folder`, by default beside the folder of its first job.
 
     With `survive`, jobs stay in the queue or run on when the caller closes the launcher or dies.
     """
@@ -30,13 +33,3 @@ class Batch(Proxy):
             raise LaunchError(f"jobs reach {scheduler} through PSI/J; install synchro-mpi[cluster]")
         inherited = environment.for_submission(os.environ)
         super().__init__(survive, inherited, terms=vars(terms), folder=folder and os.path.abspath(folder))
-
-
-class Pilot(Batch):
-    """Packs jobs, in order, into an allocation of `cores` cores, and asks for the next when that one runs out.
-
-    Its files go in `folder`, by default beside the folder of its first job.
-    """
-
-    def __init__(self, cores: int, scheduler: str = "slurm", **settings: Any) -> None:
-        super().__init__(scheduler, cores=cores, **settings)

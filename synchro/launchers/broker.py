@@ -53,7 +53,7 @@ class Broker:
             try:
                 self._adopt(ticket)
             except (OSError, LaunchError) as error:
-                self._end(ticket, {"state": "unknown", "reason": f"cannot use {ticket.job.folder}: {error}"})
+                self._give_up(ticket, "unstarted", f"cannot use {ticket.job.folder}: {error}")
         elif order["folder"] in self._tickets:
             self._steer(self._tickets[order["folder"]], order)
 
@@ -68,8 +68,7 @@ class Broker:
         except (OSError, LaunchError) as error:
             state = "refused" if isinstance(error, LaunchError) else "error"
             for ticket in group:
-                if not self._bar(ticket, state, str(error)):
-                    self._end(ticket, {"state": "unknown", "reason": str(error)})
+                self._give_up(ticket, state, str(error))
 
     def _adopt(self, ticket: Ticket) -> None:
         folder = ticket.job.folder
@@ -110,6 +109,10 @@ class Broker:
         if barred:
             self._end(ticket, {"state": state, "reason": reason})
         return barred
+
+    def _give_up(self, ticket: Ticket, if_unstarted: str, reason: str) -> None:
+        if not self._bar(ticket, if_unstarted, reason):
+            self._end(ticket, {"state": "unknown", "reason": reason})
 
     def _end(self, ticket: Ticket, end: record.Entry) -> None:
         if self._tickets.pop(str(ticket.job.folder), None):

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -127,7 +128,13 @@ class Scheduler:
 class Slurm(Scheduler):
     """The request goes on sbatch's command line, where it needs no quoting and beats the SBATCH_ variables."""
 
+    @cached_property
+    def _counts_memory(self) -> bool:
+        """A node that declares none has 1 MB, and Slurm would refuse every job that asks for any."""
+        return set(_run(["sinfo", "--all", "--noheader", "--exact", "--format=%m"]).split()) != {"1"}
+
     def submit(self, name: str, request: Request, folder: str) -> str:
+        memory = request.memory if request.memory and self._counts_memory else None
         wanted = {
             "ntasks": request.tasks,
             "cpus-per-task": request.cores,
@@ -137,11 +144,11 @@ class Slurm(Scheduler):
             "reservation": request.reservation,
             "time": request.minutes,
             "begin": request.start_time and f"now+{max(0, int(request.start_time - time.time()))}",
-            "mem-per-cpu": request.memory and f"{math.ceil(request.memory / 2**20)}M",
+            "mem-per-cpu": memory and f"{math.ceil(memory / 2**20)}M",
             "gpus": request.gpus,
         }
         options = dict(self._terms.options)
-        if request.memory:
+        if memory:
             options.pop("mem", None)  # sbatch takes only one of the two
         options |= {key: str(value) for key, value in wanted.items() if value}
         options |= {"job-name": name, "chdir": folder, "export": "ALL", "no-requeue": ""}  # retries are the caller's

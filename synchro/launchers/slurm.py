@@ -58,7 +58,9 @@ def step(job: Job, name: str) -> list[str]:
     """The start of a command line that takes the job's share of the allocation, and no more."""
     if sum(cores // job.cores for cores in cores_by_node()) < (job.ranks or 1):
         raise LaunchError(f"it needs {job.cores} cores on one node, and the allocation's nodes have {cores_by_node()}")
-    memory = f"--mem-per-cpu={math.ceil(job.memory / job.width / 2**20)}M" if job.memory else "--mem=0"
+    memory = "--mem=0"  # all that the allocation has, without taking it from other steps
+    if job.memory and any(os.environ.get(f"SLURM_MEM_PER_{unit}", "0") not in ("0", "1") for unit in ("CPU", "NODE")):
+        memory = f"--mem-per-cpu={math.ceil(job.memory / job.width / 2**20)}M"
     shape = [f"--ntasks={job.ranks or 1}", f"--cpus-per-task={job.cores}", memory]
     nodes = min(job.ranks or 1, int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
     shape += [f"--nodes=1-{nodes}", f"--gpus={job.gpus}" if job.gpus else "--gres=none"]

@@ -11,7 +11,7 @@ import pytest
 from jobs import until
 from launching import HOLD, ONCE, SAVING, adopt, ends, file, go, output, run, states, up
 
-from synchro.launchers import program
+from synchro.launchers import Job, program
 
 SLURM = "slurm:poll=0.1"
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
@@ -211,6 +211,16 @@ def test_a_cancel_that_a_frozen_keeper_ignores_goes_to_slurm(bench, slurm):
     bench.processes("resident")[0].suspend()
     launcher.cancel(job)
     assert ends(launcher, job)[0].state in ("cancelled", "evicted")  # Slurm's CONT wakes it
+
+
+def test_a_stored_allocation_is_read(bench):
+    shutil.copytree(Path(__file__).parent / "version-1/submitted", "job")
+    launcher = bench.launcher(SLURM)
+    assert ends(launcher, *adopt(launcher, Job(["relax"], "job")))[0].status == 3
+
+
+def test_an_end_is_seen_without_asking_slurm(bench):
+    assert run(bench.launcher("slurm:poll=1d"), bench.job("true"))[0].ok
 
 
 def test_a_node_without_our_python_says_so(bench, slurm, monkeypatch):

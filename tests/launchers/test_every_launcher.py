@@ -72,9 +72,10 @@ def test_a_cancel_reaches_ranks_in_a_barrier_and_leaves_time_to_checkpoint(kind,
     assert file(saving, "saved-0").exists() and file(saving, "saved-1").exists()
 
 
-def test_signals_suspension_and_wall_time(kind, bench):
-    job = bench.shell("trap 'touch got' USR1", "echo $$ > pid", HOLD)
-    late = bench.job("sleep", "600", wall_time=0.2)
+@pytest.mark.parametrize("ranks", [None, 1])
+def test_signals_suspension_and_wall_time(kind, bench, ranks):
+    job = bench.shell("trap 'touch got' USR1", "echo $$ > pid", HOLD, ranks=ranks)
+    late = bench.job("sleep", "600", wall_time=0.2, grace=1, ranks=ranks)
     launcher = bench.launcher(kind)
     launcher.start(job)
     assert states(run(launcher, late)) == ["timeout"]

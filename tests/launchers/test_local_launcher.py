@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 from jobs import mpiexec, open_mpi, until
 from launching import HOLD, ONCE, STUCK, adopt, ends, file, go, gone, output, run, states, up
 
-from synchro.launchers import Job, LaunchError, Local, Taken, program
+from synchro.launchers import Job, LaunchError, Local, Taken, processes, program, record
 
 SAMPLES = Path(__file__).parent / "version-1"
 PARENT = """
@@ -120,6 +121,19 @@ def test_a_job_whose_keeper_is_killed_is_never_a_success_and_can_still_be_cancel
     assert run(launcher, bench.job("true"))[0].ok
 
 
+def test_a_later_process_with_the_id_of_a_dead_job_is_left_alone(bench):
+    before = processes.clock() - 1
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as other:
+        Path("job").mkdir()
+        ids = {"keeper": other.pid, "since": before, "pid": other.pid, "seen": before, "mark": "gone-0"}
+        record.create("job", record.ATTEMPT, processes.machine() | ids)
+        launcher = bench.launcher()
+        [job] = adopt(launcher, Job(["true"], "job"))
+        launcher.cancel(job, grace=0)
+        assert states(ends(launcher, job)) == ["unknown"]
+    assert other.returncode == 0
+
+
 def test_a_keeper_that_is_told_to_end_evicts_its_jobs_and_is_replaced(bench):
     launcher, job = bench.launcher(), bench.shell(HOLD)
     launcher.start(job)
@@ -174,6 +188,15 @@ def test_closing_waits_for_the_cancels_or_leaves_survivors_running(bench):
     go(survivor)
     launcher = bench.launcher()
     assert ends(launcher, *adopt(launcher, survivor))[0].ok
+
+
+def test_a_script_with_a_bad_first_line_is_told_why(bench):
+    scripts = {"Windows line ends": "#!/bin/sh\r\n", "#!/absent": "#!/absent\n", "byte-order": "\ufeff#!/bin/sh\n"}
+    launcher = bench.launcher()
+    for cause, text in scripts.items():
+        Path("script").write_bytes(text.encode())
+        Path("script").chmod(0o755)
+        assert cause in run(launcher, bench.job("./script", cwd="."))[0].reason
 
 
 def test_a_folder_that_cannot_be_written_is_an_error_and_runs_nothing(bench):

@@ -101,14 +101,16 @@ def test_a_job_with_a_later_start_does_not_hold_up_the_pilot(slurm, bench):
 
 @pytest.fixture
 def two_nodes(monkeypatch):
-    with clusters.running(nodes=2, cpus=2) as cluster:
+    """They declare no memory."""
+    with clusters.running(nodes=2, cpus=2, memory=None) as cluster:
         monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
         yield cluster
 
 
-def test_a_pilot_uses_all_its_nodes(two_nodes, bench):
+def test_a_pilot_uses_all_its_nodes_and_memory_counts_only_where_declared(two_nodes, bench):
+    assert run(bench.launcher("slurm:poll=0.1"), bench.job("true", ranks=1, memory=1 << 30))[0].ok
     launcher = bench.launcher(PILOT)
-    jobs = [bench.shell("echo $SLURMD_NODENAME", HOLD, cores=2) for _ in range(2)]
+    jobs = [bench.shell("echo $SLURMD_NODENAME", HOLD, cores=2, memory=1 << 30) for _ in range(2)]
     launcher.start_together(jobs)
     up(*jobs)
     until(lambda: all(map(output, jobs)))
