@@ -34,17 +34,15 @@ def main(options: argparse.Namespace) -> int:
     import contextlib
     import json
     import sys
-    import time
 
-    from synchro.flow.planning.outline import steps_of_file
     from synchro.flow.planning.planner import Planner
+    from synchro.flow.planning.sources import steps_of_file
     from synchro.flow.running import default_slots
 
     sys.dont_write_bytecode = True
     with contextlib.redirect_stdout(sys.stderr):  # a Python flow or a scheduler may print
         planner = Planner(default_slots("local"), "local", options.resources, options.scheduler, options.objective)
-        steps, open_ended = steps_of_file(options.file, options.arg)
-        plan = planner.described(planner.scheduler(planner.problem(steps, time.time())), steps, open_ended)
+        plan = planner.preview(*steps_of_file(options.file, options.arg))
     print(json.dumps(plan) if options.json else "\n".join(_lines(plan)))
     return 0
 
@@ -57,14 +55,12 @@ def _lines(plan: dict[str, Any]) -> Iterator[str]:
     for row in rows:
         task = row["task"] + (f" ({row['implementation']})" if row["implementation"] not in (None, row["task"]) else "")
         times = f"{row['start']:,.1f}", f"{row['end']:,.1f}"
-        table.append(
-            ("*" * (row["task"] in critical), *times, printable(row["resource"]), str(row["cores"]), printable(task))
-        )
+        star = "*" * (row["task"] in critical)
+        table.append((star, *times, row["resource"], str(row["cores"]), printable(task)))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells in table:
-        yield "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(cells, "<>><><", widths, strict=True)
-        ).rstrip()
+        padded = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, "<>><><", widths, strict=True))
+        yield "  ".join(padded).rstrip()
     yield f"\nmakespan       {plan['makespan']:,.1f} s" + f" ({duration(plan['makespan'])})" * (plan["makespan"] >= 100)
     if plan["cost"]:
         yield f"cost           {plan['cost']:,.2f}"

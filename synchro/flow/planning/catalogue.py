@@ -45,9 +45,7 @@ class Catalogue:
             operation.add(function, cores, ranks, own)
             if self.operations.setdefault(operation.name, operation) is not operation:
                 raise PlanningError(f'the catalogue has two operations called "{operation.name}"')
-            for goal in dict.fromkeys(
-                [*(base for each in operation.outputs for base in each.__mro__), *operation.effects]
-            ):
+            for goal in operation.gives:
                 self._makers[goal].append(operation)
             return operation
 
@@ -65,7 +63,7 @@ class Catalogue:
         `given` lists values. As a dict, it maps a class to a value or to the activity that makes one, and an
         effect to the activity that has it, or to None if it holds already. `settings` go by operation.
         """
-        goals = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+        goals: list[Any] = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
         supply = _Supply(given)
         if strange := [goal for goal in goals if not isinstance(goal, type | str)]:
             raise PlanningError(f"{strange[0]!r} is wanted; give a class, or the name of an effect")
@@ -112,7 +110,7 @@ class _Supply:
             raise PlanningError(f"{given!r} is given; give a list of values, or a dict that has classes as keys")
         for kind, value in given.items() if isinstance(given, Mapping) else ((type(each), each) for each in given):
             if kind is type:
-                raise PlanningError(f"the class {value.__name__} is given; give a value of it")
+                raise PlanningError(f"{value!r} is given; give a value of it")
             if isinstance(kind, type) and issubclass(kind, Ref):
                 raise PlanningError(
                     f"the class of the value of {value!r} is not known; give a dict, {{class: activity}}"

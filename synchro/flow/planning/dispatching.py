@@ -159,7 +159,8 @@ class Dispatcher:
         for step in self.waiting.values():
             if step.together and (missing := self.gangs[step.together] - self.waiting.keys()):
                 who = listed((f'"{name}"' for name in sorted(missing)), "task")
-                found.append((step, f'"{step.name}" must start together with {who}, which will not start'))
+                reason = f'"{step.name}" must start together with {who}, which will not start'
+                found.append((step, f'{reason}; to run it alone, drop its need "together" and resume'))
         if len(found) < len(self.waiting):  # one that only waits for its time may yet lead to the missing members
             return []
         for step, _ in found:

@@ -18,25 +18,22 @@ class Lessons:
     def __init__(self, matcher: Matcher, dispatcher: Dispatcher, ledger: Ledger) -> None:
         self._matcher, self._dispatcher, self._ledger = matcher, dispatcher, ledger
         self._strikes: Counter[str] = Counter()
+        self._refused: dict[tuple[str, float], list[tuple[Step, str, str]]] = {}
 
     def draw(self, step: Step, slot: Slot, outcome: Outcome, seconds: float, now: float) -> bool:
         """Says whether the activity has another way left, so that the attempt does not count."""
         matcher, resource = self._matcher, slot.resource
-        if outcome.event == "refused":  # if the next plan has no place for it either, its failure gives this reason
-            step.barred |= {(resource.name, way.implementation): f"it was {outcome.error}" for way in step.ways}
-            self._suspect(resource.name, now)
-            if step.affinity:
-                matcher.unsettle(step.affinity)
+        if outcome.event == "refused":
+            self._turned_away(step, slot, f"it was {outcome.error}", now)
             return True
         if outcome.event in ("evicted", "unknown"):
             self._suspect(resource.name, now)
         if outcome.cancelled or outcome.status == CHECKPOINTED:
             return False
-        kind = step.way(slot.option.implementation).kind
-        matcher.predictor.learn(
-            Tally(kind, resource.filed_as, now, outcome.ok, not outcome.ok, seconds * outcome.ok), now
-        )
-        self._ledger.file(kind, resource.filed_as, seconds, outcome.ok)
+        if not (way := step.way(slot.option.implementation)).traced:
+            tally = Tally(way.kind, resource.filed_as, now, outcome.ok, not outcome.ok, seconds * outcome.ok)
+            matcher.predictor.learn(tally, now)
+            self._ledger.file(way.kind, resource.filed_as, seconds, outcome.ok)
         if outcome.ok:
             self._strikes[resource.name] = 0
             for name in step.shunned - {resource.name}:
@@ -51,6 +48,21 @@ class Lessons:
                 return True
         step.barred.clear()
         return False
+
+    def _turned_away(self, step: Step, slot: Slot, reason: str, now: float) -> None:
+        """If the next plan has no place for it either, its failure gives this reason."""
+        if step.affinity:
+            self._matcher.unsettle(step.affinity)
+        refused = [(step, slot.resource.name, reason)]
+        if step.together:
+            # Unless all were refused, the fault lay with a member and not with the resource.
+            refused += self._refused.pop((step.together, slot.start), [])
+            if len(refused) < len(self._dispatcher.gangs[step.together]):
+                self._refused[step.together, slot.start] = refused
+                return
+        for each, resource, why in refused:
+            each.barred |= {(resource, way.implementation): why for way in each.ways}
+            self._suspect(resource, now)
 
     def _suspect(self, resource: str, now: float) -> None:
         if self._matcher.suspect.get(resource, 0) < now:

@@ -72,7 +72,7 @@ class Matcher:
         self._matched.clear()
 
     def meet(self, steps: Iterable[Step], now: float) -> None:
-        if kinds := self.predictor.strangers(way for step in steps for way in step.ways):
+        if kinds := self.predictor.strangers(way for step in steps for way in step.ways if not way.traced):
             for tally in history.read(kinds):
                 self.predictor.learn(tally, now)
 

@@ -86,3 +86,5 @@ class Way(NamedTuple):
     cores: int
     needs: Needs
     implementation: str | None = None
+    traced: bool = False
+    """Its seconds come from a trace. The history neither overrules them nor learns from a replay."""

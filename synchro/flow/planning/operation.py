@@ -76,6 +76,10 @@ class Operation:
         return list(dict.fromkeys([*self.inputs.values(), *self.requires]))
 
     @property
+    def gives(self) -> set[Goal]:
+        return {*(base for output in self.outputs for base in output.__mro__), *self.effects}
+
+    @property
     def seconds(self) -> float:
         return min(
             (1 if each.needs.seconds is None else each.needs.seconds for each in self.implementations), default=1

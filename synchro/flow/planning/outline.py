@@ -1,10 +1,9 @@
 """The activities of a flow as a plan sees them: those known beforehand, and those that turn up in the run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
-from os.path import basename
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from synchro.core.errors import suggest
 from synchro.flow.graph import Node, activities
@@ -14,41 +13,11 @@ from synchro.flow.planning.matching import Step
 from synchro.flow.planning.needs import Needs, Way
 from synchro.flow.planning.values import PlanningError
 
-if TYPE_CHECKING:
-    from synchro.flow.formats.tasks import TaskGraph
-
-MAX_STEPS = 250_000
-
-
-def steps_of_file(path: str, arguments: Sequence[str] = ()) -> tuple[list[Step], list[str]]:
-    """With the activities that are open-ended."""
-    from synchro.flow import formats, loading
-
-    if formats.kind_of(path) in ("wfformat", "dagman"):
-        return _steps_of_graph(formats.task_graph(path)), []
-    outline = Outline(loading.load(path, arguments).net)
-    if outline.abridged:
-        raise PlanningError(
-            f"{path} has over {MAX_STEPS:,} activities; it can be run with a plan, but none can be shown"
-        )
-    return list(outline.steps.values()), list(outline.open_ended)
-
-
-def _steps_of_graph(graph: "TaskGraph") -> list[Step]:
-    """Of a trace or a DAG. A trace's durations are facts, so they are filed under nothing that the history has."""
-    steps = []
-    for name, task in graph.tasks.items():
-        kind = kind_of(graph.name, name) if task.runtime is None else f"\0{name}"
-        way = Way(kind, basename(task.program), task.cores, Needs(seconds=task.runtime))
-        files = {parent: task.inputs.keys() & graph.tasks[parent].outputs.keys() for parent in task.parents}
-        steps.append(Step(name, (way,), {parent: sum(map(task.inputs.__getitem__, files[parent])) for parent in files}))
-    return steps
-
 
 class Outline:
     """A sub-flow or a sweep "it" is two steps that take no place: "it" before its members, and "it/" after them."""
 
-    def __init__(self, net: Net, most: int = MAX_STEPS) -> None:
+    def __init__(self, net: Net, most: int) -> None:
         """A sweep that would bring the steps above `most` counts as one case, like one of unknown size."""
         self.flow = net.name
         self.open_ended: dict[str, None] = {}
@@ -58,15 +27,15 @@ class Outline:
         self.steps: dict[str, Step] = {}
         self._nodes = activities(net)
         self._members: dict[str | None, list[Node]] = defaultdict(list)
-        self._gangs: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._gangs: dict[str, list[str]] = defaultdict(list)
         for node in self._nodes.values():
-            around = node.name.rpartition("/")[0]
+            around, _, own = node.name.rpartition("/")
             if around == node.parent or around not in self._nodes:  # or it is a handler's, and will seldom run
                 self._members[node.parent].append(node)
             if label := self.step(node.name, node.name, node.kind, node.cores, node.hints).together:
-                self._gangs[_scope(node.name), label.removeprefix(_scope(node.name))].append(
-                    node.name.rpartition("/")[2]
-                )
+                self._gangs[label].append(own)
+            if not node.kind and _needs(node.name, node.hints).bind:
+                raise PlanningError(f'"{node.name}" has needs, and is no job; give them to the jobs that have them')
         self._expand(None, "", {})
         self._children: dict[str, list[str]] = defaultdict(list)
         for step in self.steps.values():
@@ -76,26 +45,32 @@ class Outline:
     def step(self, name: str, origin: str, family: str, cores: int, hints: Mapping[str, Any]) -> Step:
         """A label holds within the flow, the sub-flow or the case of a sweep in which it is written."""
         needs, kind = _needs(name, hints), kind_of(self.flow, origin)
-        ways: tuple[Way, ...] = (Way(kind, family, cores, needs),)
+        ways: tuple[Way, ...] = (Way(kind, family, cores, needs, traced="bytes" in hints),)
         if candidates := hints.get("operation"):
             ways = tuple(
                 Way(f"{kind}:{key}", key, one.cores * (one.ranks or 1), one.needs | needs, key)
                 for key, one in candidates.items()
             )
-        affinity, together = (
-            label and _scope(name) + label for label in (ways[0].needs.affinity, ways[0].needs.together)
-        )
+        groups = ways[0].needs.affinity, ways[0].needs.together
+        affinity, together = (label and _scope(name) + label for label in groups)
         return Step(name, ways, {}, affinity, together, origin)
+
+    def check_groups(self) -> None:
+        """A member that is alone has a misspelt label, or was meant to start with the other cases of its sweep."""
+        for label, members in self._gangs.items():
+            if len(members) == 1:
+                where = "a label holds only within one flow, sub-flow or case of a sweep"
+                raise PlanningError(f'"{members[0]}" is the only activity that is together as "{label}"; {where}')
 
     def gang(self, step: Step) -> set[str]:
         """Those that start together with it, itself among them; none if the flow's definition does not tell."""
         scope = _scope(step.name)
-        label = (step.together or "").removeprefix(scope)
-        return {scope + member for member in self._gangs.get((_scope(step.origin), label), ())}
+        label = _scope(step.origin) + (step.together or "").removeprefix(scope)
+        return {scope + member for member in self._gangs.get(label, ())}
 
     def affinity_of(self, name: str, origin: str) -> str | None:
         node = self._nodes.get(origin)
-        return node and self.step(name, origin, node.kind, node.cores, node.hints).affinity
+        return self.step(name, origin, node.kind, node.cores, node.hints).affinity if node else None
 
     def choices(self, name: str) -> dict[str, Collection[str]]:
         """What the settings of an activity, or of one of its cases, may name."""
@@ -143,7 +118,8 @@ class Outline:
             else:
                 step = self.steps[name] = self.step(name, node.name, node.kind, node.cores, node.hints)
                 if not node.kind:
-                    step.ways, step.seconds = (), node.hints.get("seconds", 0)
+                    step.seconds = step.ways[0].needs.seconds or 0
+                    step.ways = ()
                 ends[node.name] = name
             sizes = node.hints.get("bytes", {})
             before = [each for each in node.after if each in ends]
@@ -152,20 +128,16 @@ class Outline:
 
     def _expand_cases(self, node: Node, name: str) -> str:
         labels, width = node.hints.get("labels"), node.hints.get("width")
-        if (
-            labels is not None
-            and len(labels) > 1
-            and len(self.steps) + len(labels) * len(self._members[node.name]) > self._most
-        ):
+        count = 0 if labels is None else len(labels)
+        if count > 1 and len(self.steps) + count * len(self._members[node.name]) > self._most:
             self.abridged, labels = True, None
         if labels is None:
             self.open_ended[node.name] = None
         cases: list[list[str]] = []
         for label in [""] if labels is None else labels:
             first = cases[-width] if width and len(cases) >= width else ()
-            cases.append(
-                self._expand(node.name, f"{name}/{label}".removesuffix("/") + "/", dict.fromkeys([name, *first], 0))
-            )
+            prefix = f"{name}/{label}/" if label else f"{name}/"
+            cases.append(self._expand(node.name, prefix, dict.fromkeys([name, *first], 0)))
         self.steps[f"{name}/"] = Step(f"{name}/", parents=dict.fromkeys(chain([name], *cases), 0))
         return f"{name}/"
 

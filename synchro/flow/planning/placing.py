@@ -130,9 +130,9 @@ class _Placing:
         for option in sorted(chosen.values(), key=lambda option: -option.seconds):
             cores, memory = taken.get(option.resource, (0, 0))
             taken[option.resource] = cores + option.cores, memory + option.memory
-            demands.append((self._lines[option.resource], option.seconds, *taken[option.resource]))
+            demands.append((self._lines[option.resource], (option.seconds, *taken[option.resource])))
         start = max(self._arrival(member, option.resource) for member, option in chosen.items())
-        while (later := max(line.earliest(start, *demand) for line, *demand in demands)) > start:
+        while (later := max(line.earliest(start, *demand) for line, demand in demands)) > start:
             start = later
         return start
 

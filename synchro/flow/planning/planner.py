@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from synchro.flow.planning.resources import Resource, equal_resources, read_reso
 from synchro.flow.planning.schedulers import SCHEDULERS, Scheduler
 from synchro.flow.planning.values import PlanningError
 
+MAX_PAIRS = 5_000_000
 VERSION = 1
 """Of the JSON form of a plan."""
 
@@ -41,8 +43,17 @@ class Planner:
         self.matcher = Matcher(found, Objective.parse("time" if objective is None else objective))
         self.scheduler = _scheduler(scheduler or "default")
 
+    def preview(self, steps: Sequence[Step], open_ended: Iterable[str]) -> dict[str, Any]:
+        """The plan of a flow that will not run. Of equal resources, it can use no more than it has steps."""
+        if not self.file:
+            self.matcher.resources = self.matcher.resources[: len(steps) or 1]
+        return self.described(self.scheduler(self.problem(steps, time.time())), steps, open_ended)
+
     def problem(self, steps: Sequence[Step], now: float) -> Problem:
         """Raises for a step that no resource can run."""
+        if (count := len(self.matcher.resources)) * len(steps) > MAX_PAIRS:
+            advice = "describe many equal machines as one resource with all their cores"
+            raise PlanningError(f"{len(steps):,} activities times {count:,} resources are over {MAX_PAIRS:,}; {advice}")
         self.matcher.refresh(steps, now)
         problem, impossible = self.matcher.problem(steps, now, {})
         if reasons := list(dict.fromkeys(impossible.values())):

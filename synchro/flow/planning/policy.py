@@ -60,6 +60,7 @@ class _Planned(Policy):
         self._steps: dict[str, Step] = {}
         """Kept until it succeeds, so that a retry knows where the last attempt failed."""
         self._finished: set[str] = set()
+        self._turned_away: set[str] = set()
         self._launchers: dict[str, str] = {}
         self._refusals: dict[Task, str] = {}
         self._free: dict[Task, None] = {}
@@ -69,8 +70,9 @@ class _Planned(Policy):
     def check(self, net: Net) -> None:
         """Of a flow that changes as it runs, only the new activities: the others may be over."""
         old = self._outline.steps if self._files else ()
-        steps = Outline(net, FORESEEN).steps.values()
-        self._planner.problem([step for step in steps if step.name not in old], time.time())
+        outline = Outline(net, FORESEEN)
+        self._planner.problem([step for step in outline.steps.values() if step.name not in old], time.time())
+        outline.check_groups()
 
     def begin(self, net: Net, run_folder: Path) -> None:
         self._plain.begin(net, run_folder)
@@ -160,6 +162,8 @@ class _Planned(Policy):
         if outcome.ok:
             del self._steps[task.name]
             self._finished.update(self._outline.steps.keys() & {task.name})
+        elif outcome.event == "refused":
+            self._turned_away.add(task.name)
         elif not outcome.cancelled:
             self._recall_companions(step)
         return again
@@ -191,6 +195,8 @@ class _Planned(Policy):
                 raise PlanningError(f'"{name}" has needs, and names its own place too; name a resource in its needs')
             return False
         if step.together:
+            if work.category:  # members that wait would hold places that the others need
+                raise PlanningError(f'"{name}" starts together with others, so it cannot be limited by a category')
             if task.free or not (gang := self._outline.gang(step)):
                 raise PlanningError(f'"{name}" cannot wait for others: it is part of a handler, or was made in the run')
             self._dispatcher.gangs[step.together] = gang
@@ -206,7 +212,10 @@ class _Planned(Policy):
             return
         step, foreseen = self._steps[task.name], self._outline.steps.get(task.name)
         same = foreseen is not None and [way.cores for way in foreseen.ways] == [way.cores for way in step.ways]
-        self._recall_companions(step)
+        if task.name in self._turned_away:  # the launcher ends the others too, and a recall would hide why
+            self._turned_away.remove(task.name)
+        else:
+            self._recall_companions(step)
         self._dispatcher.ready(step, as_planned=same and not step.barred and not step.shunned)
 
     def _drop(self, task: Task) -> None:

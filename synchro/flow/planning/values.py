@@ -81,7 +81,8 @@ def _amount(value: object, per_second: bool, wanted: str) -> float:
     if not found or bool(found[5]) != per_second or not 0 < float(found[1]) < 1e18 or (per_second and found[4] == "b"):
         raise ValueError(wanted)
     power = " kmgtp".index((found[2] or " ").lower())
-    return math.ceil(float(found[1]) * (1024 if found[3] else 1000) ** power / (1 if len(found[4]) == 1 else 8))
+    unit: int = (1024 if found[3] else 1000) ** power
+    return math.ceil(float(found[1]) * unit / (1 if len(found[4]) == 1 else 8))
 
 
 def names(value: object) -> frozenset[str]:

@@ -3,9 +3,14 @@
 import os
 import time
 from datetime import datetime
+from pathlib import Path
 
 from synchro import Flow
 from synchro.flow.handlers import restart
+from synchro.flow.planning.policy import planned
+from synchro.flow.policy import Task
+from synchro.flow.running import Settings
+from synchro.flow.work import Command, Outcome
 
 CLUSTER = '[cluster]\nlauncher = "slurm:poll=0.2"\ncores = 4\nspeed = 100\n'
 SAY = "echo $SLURM_JOB_ID $SLURM_JOB_RESERVATION"
@@ -55,6 +60,14 @@ def test_when_a_member_fails_the_others_are_stopped_and_a_retry_starts_all_again
     ]
 
 
+def test_a_member_that_cannot_be_started_does_not_cost_the_others_their_resource(run):
+    flow, pair = Flow(), {"together": "pair"}
+    flow.command([flow.parameter("program", "./absent")], needs=pair).on("failure", restart({"program": "true"}))
+    flow.command("true", name="other", needs=pair)
+    done = run(flow, slots=2)
+    assert done.ok and done.where["other"] == ["local", "local"]
+
+
 def test_a_member_does_not_start_without_the_others(run):
     flow = Flow()
     couple(flow, "x", (flow.command("false"), None))
@@ -64,10 +77,11 @@ def test_a_member_does_not_start_without_the_others(run):
 
 def test_a_group_shares_one_slurm_job_in_its_reservation_at_its_start_time(run, slurm):
     flow, name, start = Flow(), slurm.reserve(cores=4), int(time.time()) + 2
-    members = couple(flow, "x")
+    members = couple(flow, "x", memory="100 MB")
+    flow.command("true", name="later", after=members)
     done = run(flow, f'{CLUSTER}reservation = "{name}"\nstart = {datetime.fromtimestamp(start).isoformat()}')
     assert not done.errors
-    assert {done.result[each] for each in members} == {f"{slurm.submitted()[0]} {name}"}
+    assert {done.result[each] for each in members} == {f"{min(slurm.submitted(), key=int)} {name}"}
     assert all(attempt.start >= start for (attempt,) in done.attempts.values())
 
 
@@ -89,3 +103,43 @@ def test_a_member_that_a_handler_restarts_takes_the_others_with_it(run):
     writes.on("timeout", restart({"line": "echo hello > pipe"}, timeout=600))
     reads = flow.command("cat pipe", needs=pair)
     assert run(flow, slots=2).result[reads] == "hello"
+
+
+def test_what_would_let_a_member_start_apart_is_refused(run):
+    flow = Flow()
+    flow.command("true", name="limited", category=("c", 1), needs={"together": "x"})
+    flow.command("true", name="placed", here=True, needs={"together": "x"})
+    done = run(flow)
+    assert not done.where and "category" in done.errors["limited"] and "its own place" in done.errors["placed"]
+
+
+def test_a_member_whose_companion_is_done_runs_again_only_if_it_is_set_free(run):
+    def pair(**needs):
+        flow = Flow()
+        early = flow.command("true", needs={"together": "pair"})
+        flow.command("until [ -e seen ]; do sleep 0.01; done; test -e mended", name="late", needs=needs)
+        flow.command("touch seen", after=early)
+        return flow
+
+    assert list(run(pair(together="pair"), slots=2).errors) == ["late"]
+    Path("mended").touch()
+    assert 'drop its need "together"' in run(pair(together="pair"), resume=True).errors["late"]
+    assert run(pair(), resume=True).ok
+
+
+def test_a_group_moves_on_although_its_refusals_come_one_by_one(tmp_path):
+    flow = Flow()
+    for name in "xy":
+        flow.command("true", name=name, needs={"together": "g", "affinity": "home"})
+    (tmp_path / "r.toml").write_text("[first]\ncores = 2\nspeed = 9\n[second]\ncores = 2")
+    policy, net = planned(Settings(slots=1, launcher="local", resources=tmp_path / "r.toml")), flow.net()
+    policy.begin(net, tmp_path)
+    for name in "xy":
+        policy.ready(Task(name, name, "true", Command(["true"]), net.transitions[name].hints))
+    answers = []
+    for start in policy.choose(time.time()):
+        assert start.resource == "first" and not answers
+        assert policy.ended(start, Outcome(None, error="refused: full", event="refused"), 0)
+        policy.ready(start.task)
+        answers = policy.choose(time.time())
+    assert [start.resource for start in answers] == ["second", "second"]

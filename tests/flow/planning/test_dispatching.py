@@ -174,7 +174,7 @@ def test_an_incomplete_group_holds_nothing_up_and_is_given_up_at_the_end():
     world.skipped = {"x2"}
     assert world.run() == 10 and "x1" not in world.rows
     ((_, reason),) = world.dispatcher.stranded()
-    assert reason == '"x1" must start together with task "x2", which will not start'
+    assert reason.startswith('"x1" must start together with task "x2", which will not start')
 
 
 def test_a_resource_is_not_used_before_its_start_time():

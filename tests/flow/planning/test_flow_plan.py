@@ -66,6 +66,13 @@ def test_one_resource_takes_the_sum_and_many_take_the_critical_path(shared, plan
             assert round(along, 3) == float(answer["critical_path_s"])
 
 
+def test_very_many_resources(plan, tmp_path):
+    assert plan("tiny.json", "--resources", 10_000, "--json")["makespan"] == 110
+    tasks = [{"name": f"t{number}"} for number in range(3000)]
+    (tmp_path / "wide.json").write_text(json.dumps({"workflow": {"tasks": tasks}}))
+    assert "3,000 activities times 2,000 resources are over" in plan("wide.json", "--resources", 2000, status=2)
+
+
 def test_a_dag(shared, plan):
     found = plan(shared / "dagman" / "htcondor-example" / "diamond.dag", "--resources", 2, "--json")
     assert [(row["task"], row["start"], row["guessed"]) for row in found["schedule"]] == [
@@ -121,6 +128,7 @@ def test_a_scheduler_of_ones_own(plan, tmp_path):
         ("tiny.json --resources gone.toml", "gone.toml: No such file"),
         ("tiny.json --objective soon", 'give "time", "cost"'),
         ("tiny.json --resources narrow.toml", 'no resource can run "c": on narrow, it has 2 of the 4 cores needed'),
+        ("net.pnml", "no fixed tasks"),
         ("gone.json", "gone.json"),
     ],
 )
@@ -158,3 +166,11 @@ def test_a_python_flow_is_planned_and_nothing_is_run_or_written(mpi):
     assert {file.name for file in mpi.folder.iterdir() if file.suffix not in (".out", ".err")} == files.keys()
     assert not os.path.exists(os.environ["SYNCHRO_HISTORY"])
     assert "has over 250,000 activities" in mpi.command(*words, "--arg", 10**7).finish(2).stderr
+
+
+def test_replays_at_another_speed_do_not_change_the_durations_of_a_trace(plan, mpi):
+    mpi.command(*SYNCHRO, "flow", "run", "tiny.json", env={"SYNCHRO_REPLAY_SPEED": "5000"}).finish()
+    words = ["tiny.json", "--resources", 2]
+    mpi.command(*SYNCHRO, "flow", "run", *words, "--dir", "run", env={"SYNCHRO_REPLAY_SPEED": "1000"}).finish()
+    assert json.loads(Path("run/plan.json").read_text())["makespan"] == pytest.approx(0.11)
+    assert plan(*words, "--json")["makespan"] == 110

@@ -64,6 +64,7 @@ def test_a_plain_run_teaches_the_history_and_imports_no_planning(mpi):
         ({"memroy": "1 GB"}, 'activity "b": "memroy" is not a need; did you mean "memory"'),
         ("4 GB", "give a dict"),
         ({"together": "g"}, "wait for each other"),
+        ({"together": "h"}, 'is the only activity that is together as "g"'),
     ],
 )
 def test_what_is_impossible_is_named_before_anything_runs(run, needs, message):
@@ -72,6 +73,13 @@ def test_what_is_impossible_is_named_before_anything_runs(run, needs, message):
     with pytest.raises(PlanningError, match=message):
         run(flow, TWO)
     assert os.listdir() == ["r.toml"]
+
+
+def test_needs_on_what_is_no_job_are_refused(run):
+    flow = Flow()
+    flow.sweep(lambda flow, n: flow.command("true"), {"n": [1, 2]}, name="all", needs={"software": "x"})
+    with pytest.raises(PlanningError, match='"all" has needs, and is no job'):
+        run(flow)
 
 
 def test_a_resource_that_appears_is_used_and_one_that_goes_is_not(run, capsys):
