@@ -111,12 +111,12 @@ class _Progress:
     def __init__(self, service: Service, sign: int) -> None:
         self._service, self._sign = service, sign
         self._table = Table(1)
-        self._ledger: Any = None
+        self._ledger: SearchLedger | None = None
         self._began: float | None = None
 
     def show(self) -> None:
-        ledger: SearchLedger | None = self._ledger or next(iter(self._service.ledgers), None)  # type: ignore[assignment]
-        if ledger is None:
+        ledger = next(iter(self._service.ledgers), self._ledger)  # one that has ended gets a last line
+        if not isinstance(ledger, SearchLedger):
             return
         self._ledger, self._began = None if ledger.over else ledger, self._began or monotonic()
         holders = ledger.holders.values()

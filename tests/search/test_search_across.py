@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import time
@@ -212,15 +213,21 @@ def test_solve_with_apps_gives_the_published_optima(mpi, shared):
 
 
 def test_solve_with_apps_outlives_a_program_and_keeps_ctrl_c_checkpoints_and_time_limits(mpi):
-    mpi.command(sys.executable, "-m", "synchro.apps.tsp.generate", 300, "made.tsp").finish()
+    mpi.command(sys.executable, "-m", "synchro.apps.tsp.generate", 400, "made.tsp").finish()
     arguments = ["tsp", "made.tsp", "-n", 1, "--apps", 2, "--checkpoint", "saved"]
     job = solving(mpi, *arguments)
-    job.until(lambda: "%" in job.stderr)
+
+    def nodes_shown():
+        return max(map(int, re.findall(r"^ +[\d.]+ +(\d+) .*%", job.stderr, re.MULTILINE)), default=0)
+
+    job.until(nodes_shown)
     for process in job.processes():
         if process.environ().get("SYNCHRO_NAME") == "app-1" and "synchro.launchers.rank" in process.cmdline()[:4]:
             process.kill()
             break
     job.until(lambda: "app-1 has ended without a result" in job.stderr)
+    earlier = nodes_shown()
+    job.until(lambda: nodes_shown() > earlier + 1)  # so the other program has begun
     job.process.send_signal(signal.SIGINT)
     stopped = json.loads(job.finish(75).stdout)
     resumed = json.loads(solving(mpi, *arguments, "--time-limit", 0).finish().stdout)

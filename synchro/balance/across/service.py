@@ -106,7 +106,6 @@ class Service:
         try:
             book = self._book_for(name, number, join)
         except Refused as refusal:
-            self._say(f"{name} is refused: {refusal}")
             self._send(name, [join.call, join.term, "end", list(Ending(None, True, {}, None, str(refusal))), None])
             return
         book.awaited.discard(name)
