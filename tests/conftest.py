@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,17 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public data files are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def answers(shared):
+    """The rows of a folder's answers.tsv, by path."""
+
+    def read(folder):
+        with open(shared / folder / "answers.tsv", newline="") as file:
+            return {shared / folder / row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
+
+    return read
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -57,7 +57,7 @@ class Job:
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         }
-        environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm", **(env or {})}
+        environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", **(env or {})}
         with self._files[0].open("w") as out, self._files[1].open("w") as err:
             self.process = subprocess.Popen(
                 list(map(str, command)),

@@ -1,6 +1,7 @@
 """The `synchro` command. Each command is a module with `arguments` and `main`, imported only when it is chosen."""
 
 import argparse
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -66,9 +67,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _offer(parser, __name__, COMMANDS, words)
         options = parser.parse_args(words)
         status: int = import_module(options.command).main(options)
+        sys.stdout.flush()
     except (CommandError, SynchroError) as error:
         print(f"synchro: {error}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as into `head`; Python would try once more at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130
     return status

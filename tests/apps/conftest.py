@@ -1,20 +1,7 @@
-import csv
-
 import pytest
 
 from synchro.core import codec
 from synchro.search import solve
-
-
-@pytest.fixture
-def answers(shared):
-    """The rows of a folder's answers.tsv, by path."""
-
-    def read(folder):
-        with open(shared / folder / "answers.tsv", newline="") as file:
-            return {shared / folder / row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
-
-    return read
 
 
 @pytest.fixture

@@ -1,18 +1,5 @@
-import csv
-
 import pytest
 from jobs import SYNCHRO
-
-
-@pytest.fixture
-def answers(shared):
-    """The rows of a folder's answers.tsv, by path."""
-
-    def read(folder):
-        with open(shared / folder / "answers.tsv", newline="") as file:
-            return {shared / folder / row["file"]: row for row in csv.DictReader(file, delimiter="\t")}
-
-    return read
 
 
 @pytest.fixture
