@@ -65,11 +65,14 @@ def _activity(transition: Transition) -> str | None:
 def _before(group: list[Transition], givers: Mapping[str, list[Transition]]) -> list[str]:
     """The nearest activities upstream, looking through transitions that belong to none."""
     found: dict[str, None] = {}
-    pending, seen = list(group), set(group)
+    pending, seen, visited = list(group), set(group), set[str]()
     for transition in pending:
-        for place in dict.fromkeys((*transition.takes, *transition.reads)):
+        for place in (*transition.takes, *transition.reads):
+            if place in visited:
+                continue
             if transition.routes and all(place in places for places in transition.routes.values()):
                 continue  # it only borrows the token, as from a semaphore
+            visited.add(place)
             for giver in givers.get(place, ()):
                 if giver not in seen:
                     seen.add(giver)

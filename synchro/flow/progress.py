@@ -20,8 +20,8 @@ class Progress:
         self._logs: dict[str, str] = {}
         self._next = time.monotonic() + _PERIOD
 
-    def say(self, text: str) -> None:
-        if not self._quiet:
+    def say(self, text: str, always: bool = False) -> None:
+        if always or not self._quiet:
             say("".join(each if each.isprintable() else " " for each in text))
 
     @property

@@ -94,7 +94,9 @@ def resume(
     with open_session(journal, state, definition, settings, policy) as session:
         stepper = session.engine.stepper
         if torn := journal.mend():
-            session.progress.say(f"the journal's last record is torn ({torn:,} bytes); going on from the one before")
+            session.progress.say(
+                f"the journal's last record is torn ({torn:,} bytes); going on from the one before", True
+            )
         session.prepare()
         if root := state.cases.get(0):
             changes.take_up(stepper, definition.net, bool(changed))

@@ -161,11 +161,11 @@ class Session:
         engine, progress = self.engine, self.progress
         ending, root, folder = engine.run(), engine.state.cases[0], engine.journal.folder
         shown = os.path.relpath(folder, self._cwd)
-        cause = f": {root.error}" if root.error and not progress.errors else ""
+        cause = f": {root.error}" if root.error and (self._settings.quiet or not progress.errors) else ""
         onward = f"its logs are in {shown}" if ending == "done" else f"go on with `synchro flow resume {shown}`"
         counts = f" ({progress.summary})" if progress.summary else ""
         verb = {"done": "is", "failed": "has"}.get(ending, "was")
-        progress.say(f"the flow {verb} {ending}{counts}{cause}; {onward}")
+        progress.say(f"the flow {verb} {ending}{counts}{cause}; {onward}", always=ending != "done")
         status = root.status if root.closed else INTERRUPTED
         return Result(ending, status, folder, root.error, progress.errors, root.marking, self._definition.folder)
 

@@ -356,12 +356,14 @@ class Stepper:
 
     def give_up_waiting(self) -> None:
         """For the innermost work that nothing can open any more. After a failure, a resume still might."""
-        firing = max(self.parked, key=lambda each: each.case.origin.count("/"))
-        if _has_failure(self.state.cases[0]):
-            self.retire(firing)
-            self._break(firing, "it was still waiting when the flow failed")
-        else:
-            self.stop(firing)
+        origin = max(self.parked, key=lambda each: each.case.origin.count("/")).origin
+        failed = _has_failure(self.state.cases[0])
+        for firing in [each for each in self.parked if each.origin == origin]:
+            if failed:
+                self.retire(firing)
+                self._break(firing, "it was still waiting when the flow failed")
+            else:
+                self.stop(firing)
 
     # Timers
 
