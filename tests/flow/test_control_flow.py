@@ -292,3 +292,19 @@ def test_the_graph_has_each_activity_after_those_that_it_waits_for(flow):
     flow.first(a, flow.subflow(lambda flow: flow.command(["echo", a]), name="b"))
     graph = {name: node.after for name, node in activities(flow.net()).items()}
     assert graph == {"a": [], "b": ["a"], "b/echo": [], "first": ["a", "b"]}
+
+
+def test_first_can_let_the_others_run(flow):
+    slow = flow.command(held("slow") + "; echo slow")
+    first = flow.first(slow, flow.command("echo quick"), cancel=False)
+    flow.command("touch go", after=first)
+    result = run(flow)
+    assert (result[first], result[slow]) == ("quick", "slow")
+
+
+def test_a_program_gets_its_predicate_files(project):
+    Path("wait.py").write_text("import synchro\napp = synchro.App({})\napp.run(lambda comm: print(app.wait('go')))\n")
+    source = "import synchro\n@synchro.predicate(on='observed', every=0.01, once=True)\n"
+    Path("go.py").write_text(source + "def go(state, control):\n    control.signal('go', 'signalled')\n")
+    project.start('flow.command(logged(flow.program("wait.py", workers=1, predicates=["go.py"])))').finish()
+    assert project.log == ["signalled"]

@@ -22,12 +22,16 @@ def test_a_timer_races_a_job(flow):
     assert run(flow)[first] is None
 
 
-def test_suspend_compensate_continue_on_one_slot(flow):
-    job = flow.command("echo $$ > pid; " + held("job"), timeout=0.01, name="job")
+@pytest.mark.parametrize("nested", [False, True])
+def test_suspend_compensate_continue_on_one_slot(flow, nested):
+    def body(flow, **options):
+        return flow.command("echo $$ > pid; " + held("job"), name="job", **options)
+
+    job = flow.subflow(body, timeout=0.01) if nested else body(flow, timeout=0.01)
     stopped = f"{after('job')}; until grep -q '^State:.T' /proc/$(cat pid)/status; do sleep 0.02; done; touch go"
     job.on("timeout", compensate(after("job")), suspend(), compensate(stopped), proceed())
     run(flow, slots=1)
-    assert attempts("job") == ["done"]
+    assert attempts("body/job" if nested else "job") == ["done"]
 
 
 def test_restart_changes_parameters_until_it_works(flow):
