@@ -13,7 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from problems import FixedTree, serve, start, verdict
+from problems import FixedTree, serve, start
+from table import row, table, target
 from search import PROBLEMS, ours
 
 REPEATS = 3
@@ -76,14 +77,13 @@ def compare(label: str, problem: list[Any], fixed: bool) -> None:
     pairs = [(measure(problem, 1), measure(problem, 2)) for _ in range(REPEATS)]
     assert len({(each.value, each.nodes * fixed) for pair in pairs for each in pair}) == 1, pairs
     one, two = (sorted(side)[REPEATS // 2] for side in zip(*pairs, strict=True))
-    target = f"{TARGET:.2f}x: {verdict(two.seconds <= TARGET * one.seconds)}" if fixed else "none"
+    verdict = target(f"{TARGET:.2f}x", two.seconds <= TARGET * one.seconds) if fixed else ""
     layouts = (f"{each.seconds:.2f} s, {each.nodes:,} nodes, {each.idle:.1%} idle" for each in (one, two))
-    cells = [label, *layouts, f"{two.seconds / one.seconds:.3f}x"]
-    print(f"| {' | '.join(cells)} | {target} |", flush=True)
+    row(label, *layouts, f"{two.seconds / one.seconds:.2f}x", verdict)
 
 
 def main() -> None:
-    print("| problem | one program of two workers | two programs of one | ratio | target |\n|---|---|---|---|---|")
+    table("problem", "one program of two workers", "two programs of one", "ratio", "target")
     for label, cost in (("cheap nodes", 0.0), ("1 ms nodes", 0.001), ("20 ms nodes", 0.02)):
         size = int(2 * TREE_SECONDS * start(__file__, 1, "rate", cost)())
         compare(f"fixed tree, {label}", [size, cost], fixed=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from problems import burn, serve, start, timed, verdict
+from problems import burn, serve, start, timed
+from table import row, table, target
 
 REPEATS = 3
 NO_OPS = 1_000_000
@@ -63,23 +64,20 @@ def run_simulation(workers: int, nodes: int) -> Any:
 
 
 def main() -> None:
+    table("`map`", "synchro", "`MPIPoolExecutor`", "target")
     for name in ("no-op", *ORDERS):
         ours = start(__file__, 3, "run_synchro", name)()
         peer, chunk = start(__file__, 3, "run_executor", name)()
+        chunks, ideal = f"with chunks of {chunk:,}", HEAVY * 0.001 / 2
         if name == "no-op":
-            figures = f"{NO_OPS / ours:,.0f} tasks/s; MPIPoolExecutor {NO_OPS / peer:,.0f}"
-            target = f"as fast: {verdict(ours <= peer)}"
+            rates = f"{NO_OPS / ours / 1e6:.1f} M", f"{NO_OPS / peer / 1e6:.1f} M, {chunks}"
+            row("no-op tasks a second", *rates, target("as fast", ours <= peer))
         else:
-            ideal = HEAVY * 0.001 / 2
-            figures = f"{ideal / ours:.1%} efficient; MPIPoolExecutor {ideal / peer:.1%}"
-            target = f"95%: {verdict(ideal / ours >= 0.95)}"
-            name = f"heavy-tailed 1 ms, {name}"
-        print(f"map, {name}: {figures} with chunks of {chunk:,}  target {target}", flush=True)
+            shares = f"{ideal / ours:.1%}", f"{ideal / peer:.1%}, {chunks}"
+            row(f"efficiency on heavy-tailed 1 ms tasks, {name}", *shares, target("95%", ideal / ours >= 0.95))
     run = start(__file__, 1, "run_simulation", 1024, 10_000_000)()
-    print(
-        f"simulated, 1,024 workers, {run['nodes']:,} nodes of 1 ms in {run['seconds']:.1f} s: "
-        f"{run['busy']:.1%} busy, {run['transfers']:,} transfers  target 90%: {verdict(run['busy'] > 0.9)}"
-    )
+    label = f"simulated: 1,024 workers on {run['nodes']:,} nodes of 1 ms, for {run['seconds']:.1f} s"
+    row(label, f"{run['busy']:.1%} busy", "", target("90%", run["busy"] > 0.9))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "simulation"))
 
 from schedules import MICROSECOND, MILLISECOND, SECOND, Schedule, steady
 from simulator import Simulation
+from table import row, table, target
 
 from synchro.core.control import Control
 from synchro.core.predicate import Predicate
@@ -25,10 +26,6 @@ ALL_NEGATIVE = Predicate(lambda state, control: None, "all_negative", watch=lamb
 def numbered(members: int, sharing: int | None) -> list[int]:
     """Clock numbers with so many members to a clock; with None, all have the synchronizer's."""
     return [1 + member // sharing if sharing else 0 for member in range(members)]
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
 
 
 def simulate(schedule: Schedule, predicate: Predicate) -> Simulation:
@@ -59,11 +56,8 @@ def cost(schedule: Schedule, repeats: int) -> float:
     return min(costs)
 
 
-def scaling(repeats: int) -> bool:
-    print("CPU time of the core for one report, with consistent states and a predicate with a watch.")
-    print(f"Target: at most 2x from {SIZES[0]} to {SIZES[-1]:,} members.\n")
-    print(f"{'':52}" + "".join(f"{size:>10,}" for size in SIZES))
-    met = True
+def scaling(repeats: int) -> None:
+    table("CPU time for one report", *(f"{size:,} members" for size in SIZES), "largest to smallest")
     for load, gap, reports in (
         ("bursts at 40 kHz", 25 * MICROSECOND, 200),
         ("single, 100 Hz", 10 * MILLISECOND, 20),
@@ -77,10 +71,8 @@ def scaling(repeats: int) -> bool:
                 # A turn for every arrival: members that come together would share the cost of a turn.
                 costs.append(cost(replace(schedule, service=0), repeats))
             ratio = costs[-1] / costs[0]
-            met &= ratio <= 2
-            figures = "".join(f"{each:>7,.0f} ns" for each in costs)
-            print(f"{load + ', ' + clocks:52}{figures}  {ratio:.2f}x {verdict(ratio <= 2)}", flush=True)
-    return met
+            figures = (f"{each:,.0f} ns" for each in costs)
+            row(f"{load}, {clocks}", *figures, f"{ratio:.2f}x; {target('2x', ratio <= 2)}")
 
 
 def supply(schedule: Schedule) -> tuple[float, float, float]:
@@ -99,39 +91,28 @@ def supply(schedule: Schedule) -> tuple[float, float, float]:
     return len(times) * SECOND / (last - first), held, run.sync.statistics()["clock_error"]
 
 
-def starvation(duration: int) -> bool:
-    print("Consistent states of 1,024 members that report at 1 kHz, in simulated time.")
-    print("Target: with quiet windows, at least 50 a second, and members held under 0.1% of the time.\n")
-    print(f"{'':52}{'states/s':>10}{'held':>10}{'clock error':>14}")
-    met = True
+def starvation(duration: int) -> None:
+    table("1,024 members at 1 kHz", "states a second", "held", "clock error", "target")
     for clocks, sharing in (("a clock each", 1), ("32 members to a clock", 32)):
         schedule = steady(numbered(1024, sharing), MILLISECOND, duration, DELAY)
         for obeys in (True, False):
             rate, held, error = supply(replace(schedule, obeys_quiet=obeys))
-            good = rate >= 50 and held < 0.001
-            met &= good or not obeys
+            verdict = target("50, and 0.1%", rate >= 50 and held < 0.001) * obeys
             name = f"{clocks}, quiet windows {'kept' if obeys else 'ignored'}"
-            print(
-                f"{name:52}{rate:>10.0f}{held:>10.3%}{error * 1e6:>11.1f} µs  {verdict(good) * obeys}",
-                flush=True,
-            )
-    return met
+            row(name, f"{rate:.0f}", f"{held:.3%}", f"{error * 1e6:.0f} µs", verdict)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("scaling", "starvation"))
     parser.add_argument("--repeats", type=int, default=3, help="replays for each cost")
     parser.add_argument("--seconds", type=float, default=0.3, help="simulated time for each rate of states")
     arguments = parser.parse_args()
-    met = True
     if arguments.only != "starvation":
-        met &= scaling(arguments.repeats)
-        print()
+        scaling(arguments.repeats)
     if arguments.only != "scaling":
-        met &= starvation(round(arguments.seconds * SECOND))
-    return 0 if met else 1
+        starvation(round(arguments.seconds * SECOND))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

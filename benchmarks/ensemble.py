@@ -26,6 +26,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from table import row, table, target
 
 STOPS, ROUNDS = 15, 3
 RUNS_FOR = 0.02
@@ -163,17 +164,18 @@ def main():
             if case[:2] == (with_libensemble, sweeps) and (case[2] is not None) == kills
         )
 
-    def row(what, sweeps, aligned, theirs, how, target=""):
+    def show(what, sweeps, aligned, theirs, how, wanted=""):
         ours = medians[with_synchro, sweeps, aligned]
-        print(f"| {what} | {ours:.2f} ms | {theirs:.2f} ms, {how} | {theirs / ours:.1f}x | {target} |")
+        verdict = wanted and target(wanted, theirs >= 20 * ours)
+        row(what, f"{ours:.2f} ms", f"{theirs:.2f} ms, {how}", f"{theirs / ours:.1f}x", verdict)
 
-    print("| stopping a simulation | synchro | libEnsemble | faster | target |\n|---|---|---|---|---|")
-    row("at once", short, False, medians[usual], "killing it, at its default polling delay")
-    row("at once", short, False, peer(short, True), "killing it", "20x")
+    table("stopping a simulation", "synchro", "libEnsemble", "faster", "target")
+    show("at once", short, False, medians[usual], "killing it, at its default polling delay")
+    show("at once", short, False, peer(short, True), "killing it", "20x")
     for sweeps in (short, long):
         length = min(timeit.repeat(partial(step, np.ones((100, 100)), sweeps), number=1)) * 1000
         for aligned, what in ((False, "at once"), (True, "aligned")):
-            row(
+            show(
                 f"{what}, steps of {length:.2f} ms",
                 sweeps,
                 aligned,

@@ -13,7 +13,6 @@ idle      the processor time of the engine and the process that keeps its jobs, 
           without and with a hub
 """
 
-import compileall
 import importlib.util
 import os
 import shutil
@@ -25,8 +24,7 @@ import time
 from pathlib import Path
 
 import psutil
-
-import synchro
+from table import row, table, target
 
 SYNCHRO = [sys.executable, "-m", "synchro", "flow"]
 RUN = [*SYNCHRO, "run", "flow.py", "--slots", "2", "--dir", "run", "--quiet"]
@@ -54,7 +52,10 @@ with parsl.load(parsl.Config([ThreadPoolExecutor(max_threads=2)], usage_tracking
 """
 DASK = """
 import subprocess
+import distributed
 from dask.distributed import Client
+
+distributed.utils._get_ip = lambda *_, **__: "127.0.0.1"  # else it looks for a route to an outside host
 
 def command(*_):
     subprocess.run(["true"], check=True)
@@ -128,20 +129,6 @@ def timed(command, folder):
     return time.perf_counter() - start
 
 
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*heads):
-    print()
-    row(*heads)
-    row(*["---"] * len(heads))
-
-
-def verdict(met):
-    return "met" if met else "MISSED"
-
-
 def commands(scratch):
     present = [name for name in ENGINES if installed(name)]
     table("whole process, two slots", *present, "against the fastest of " + ", ".join(PEERS), "target")
@@ -156,7 +143,7 @@ def commands(scratch):
         peers = [seconds for name, seconds in medians.items() if name in PEERS]
         ratio = min(peers, default=0) / medians["synchro"]
         figures = (f"{seconds:.2f} s" for seconds in medians.values())
-        row(label, *figures, *((f"{ratio:.1f}x", f"2x: {verdict(ratio >= 2)}") if peers else ("no peer", "2x")))
+        row(label, *figures, *((f"{ratio:.1f}x", target("2x", ratio >= 2)) if peers else ("no peer", "2x")))
 
 
 def peak(process):
@@ -185,10 +172,10 @@ def sweep(scratch, large=100_000):
     row(
         "cost of an activity",
         f"{each * 1000:.2f} ms, against {small:.2f} ms at 1,000",
-        f"1.5x: {verdict(ratio <= 1.5)}",
+        target("1.5x", ratio <= 1.5),
     )
-    row("peak memory", f"{memory:.0f} MB", f"500 MB: {verdict(memory < 500)}")
-    row("resume", f"{resume:.1f} s", f"5 s: {verdict(resume < 5)}")
+    row("peak memory", f"{memory:.0f} MB", target("500 MB", memory < 500))
+    row("resume", f"{resume:.1f} s", target("5 s", resume < 5))
 
 
 def idle(scratch):
@@ -206,11 +193,10 @@ def idle(scratch):
         share = (sum(sum(each.cpu_times()[:2]) for each in processes) - before) / 10
         engine.terminate()
         engine.wait()
-        row(label, f"{share:.1%}", f"1%: {verdict(share < 0.01)}")
+        row(label, f"{share:.1%}", target("1%", share < 0.01))
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(Path(synchro.__file__).parent, quiet=2)  # as pip has done for the peers
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["SYNCHRO_HISTORY"] = f"{temporary}/history.sqlite"
         for chosen in sys.argv[1:] or ["commands", "sweep", "idle"]:

@@ -1,6 +1,6 @@
 """The hub beside bare ZeroMQ and Dask: latency between programs, and 200 members at once.
 
-python benchmarks/hub.py [NAME ...]          needs: pip install distributed
+python benchmarks/hub.py [NAME ...]
 """
 
 import json
@@ -16,7 +16,8 @@ from time import perf_counter
 
 import psutil
 import zmq
-from runtime import medians, show
+from runtime import medians
+from table import row, table, target
 
 import synchro
 from synchro.launchers import mpiexec
@@ -42,9 +43,11 @@ def figure(process):
 
 @contextmanager
 def hub_of(state, predicates, **options):
-    with tempfile.TemporaryDirectory() as folder:
-        with synchro.Hub(state, predicates, file=Path(folder, "hub.json"), **options) as hub:
-            yield hub, {"SYNCHRO_HUB": str(hub.file)}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        synchro.Hub(state, predicates, file=Path(folder, "hub.json"), **options) as hub,
+    ):
+        yield hub, {"SYNCHRO_HUB": str(hub.file)}
 
 
 def through_the_hub(kind):
@@ -53,20 +56,25 @@ def through_the_hub(kind):
         if (sent := state["sent"].item(0)) and not state.finished.any():
             control.signal("go", sent, to="receiver")
 
-    with hub_of({"sent": 0.0}, forward, members=["sender", "receiver"]) as (hub, env):
-        with part("receiver", ranks=2, env=env) as receiver:
-            hub.run(until=lambda: hub.status["receiver"] == "running", timeout=60)
-            with part("sender", kind, ranks=2, env=env):
-                hub.run(timeout=60)
-            return figure(receiver)
+    with (
+        hub_of({"sent": 0.0}, forward, members=["sender", "receiver"]) as (hub, env),
+        part("receiver", ranks=2, env=env) as receiver,
+    ):
+        hub.run(until=lambda: hub.status["receiver"] == "running", timeout=60)
+        with part("sender", kind, ranks=2, env=env):
+            hub.run(timeout=60)
+        return figure(receiver)
 
 
 def bare_round_trip():
     """With the same pauses, and beside the same busy process."""
     public, secret = zmq.curve_keypair()
-    with part("echo", env={"KEY": secret.decode()}) as echo, part("spin"):
-        with part("ping", figure(echo), env={"KEY": public.decode()}) as ping:
-            return figure(ping)
+    with (
+        part("echo", env={"KEY": secret.decode()}) as echo,
+        part("spin"),
+        part("ping", figure(echo), env={"KEY": public.decode()}) as ping,
+    ):
+        return figure(ping)
 
 
 def dask(way):
@@ -81,13 +89,14 @@ def latency():
     jobs |= {f"Dask {way}": lambda way=way: dask(way) for way in ("Variable", "Queue")}
     found = medians(jobs | {"bare": bare_round_trip})
     bare, peer = found.pop("bare"), min(found["Dask Variable"], found["Dask Queue"])
-    show("a bare CURVE round trip", f"{bare:.0f} µs")
-    for label, ours in found.items():
-        if label.startswith("Dask"):
-            show(f"program to program: {label}", f"{ours:.0f} µs")
-        else:
-            ratios = f"{ours:.0f} µs, {ours / bare:.1f}, {peer / ours:.1f}x"
-            show(f"program to program, {label}: of bare; against Dask", ratios, "3; 5x")
+    row("a bare CURVE round trip", f"{bare:.0f} µs", "")
+    for way in ("Variable", "Queue"):
+        row(f"from one task to another, busy one, by a Dask `{way}`", f"{found[f'Dask {way}']:,.0f} µs", "")
+    for kind in ("observed", "consistent"):
+        ours = found[kind]
+        row(f"from a report to a handler in another program, {kind} states", f"{ours:.0f} µs", "")
+        row("… in bare round trips", f"{ours / bare:.1f}", target(3, ours <= 3 * bare))
+        row("… against Dask", f"{peer / ours:.1f}x", target("5x", peer >= 5 * ours))
 
 
 def serve(hub, seconds):
@@ -105,20 +114,22 @@ def crowd():
                 stack.enter_context(part("crowd", MEMBERS // PROCESSES, env=env))
             hub.run(until=lambda: len(hub.status) == MEMBERS, timeout=60)
             serve(hub, 1)
-            show(f"{MEMBERS} members, {kind}: idle hub", f"{serve(hub, 10)[1]:.2%}", "1% of a core")
-            hub.signal("go")
-            serve(hub, 3)
-            memory, rates = psutil.Process().memory_info().rss, [serve(hub, 4) for _ in range(3)]
-            growth = (psutil.Process().memory_info().rss - memory) / 1e6
-            rate, share = map(statistics.median, zip(*rates, strict=True))
-            show(
-                "  flat out: reports a second; hub's CPU; growth",
-                f"{rate:,.0f}; {share:.0%}; {growth:+.1f} MB",
-                "50,000; flat",
+            idle = serve(hub, 10)[1]
+            row(
+                f"an idle hub with {MEMBERS} members, {kind} states", f"{idle:.2%} of a core", target("1%", idle < 0.01)
             )
+            hub.signal("go")
+            rates, sizes = zip(
+                *((serve(hub, 2)[0], psutil.Process().memory_info().rss / 1e6) for _ in range(20)), strict=True
+            )
+            rate, first, second = statistics.median(rates), max(sizes[:10]), max(sizes[10:])
+            row("… reports a second, flat out", f"{rate:,.0f}", target("50,000", rate >= 50_000))
+            figure = f"{first:.0f} MB, {second:.0f} MB"
+            row("… its most memory in the first 20 s, and in the next", figure, target("flat", second < 1.1 * first))
 
 
 if __name__ == "__main__":
+    table("what", "figure", "target")
     for benchmark in (latency, crowd):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()

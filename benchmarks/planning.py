@@ -20,6 +20,8 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+from table import row, table, target
+
 from synchro import Flow
 from synchro.flow.graph import activities
 from synchro.flow.planning import Catalogue
@@ -47,10 +49,8 @@ print(json.dumps(sorted(runs)[1]))
 """
 
 
-def show(what: str, figure: str, peer: str = "", target: str = "", met: bool | None = None) -> None:
-    print(
-        f"| {what} | {figure} | {peer} | {target} | {'' if met is None else 'met' if met else 'MISSED'} |", flush=True
-    )
+def show(what: str, figure: str, peer: str = "", wanted: str = "", met: bool | None = None) -> None:
+    row(what, figure, peer, wanted if met is None else target(wanted, met))
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -142,7 +142,7 @@ def second_run(folder: Path) -> None:
 
 
 def main() -> None:
-    print("| what | synchro | beside | target | |\n|---|---|---|---|---|")
+    table("what", "synchro", "beside", "target")
     if SHARED.is_dir():
         paper()
         traces = sorted((SHARED / "wfformat").rglob("*.json"))

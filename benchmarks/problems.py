@@ -156,7 +156,3 @@ def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
     began = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - began, result
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"

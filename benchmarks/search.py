@@ -6,7 +6,8 @@ import time
 from statistics import median
 from typing import Any
 
-from problems import Assignment, Clique, FixedTree, Knapsack, serve, start, timed, verdict
+from problems import Assignment, Clique, FixedTree, Knapsack, serve, start, timed
+from table import row, table, target
 
 PROBLEMS = {"knapsack": (Knapsack, 50, 13), "clique": (Clique, 125, 1), "assignment": (Assignment, 14, 28)}
 REPEATS = 3
@@ -112,24 +113,27 @@ def run_tree(size: int, cost: float, limit: float | None = None) -> tuple[float,
 
 
 def against_pybnb() -> None:
+    table("time to optimum", "pybnb", "the same `pybnb.Problem`", "a `search.Problem`")
+    sharing = {}
     for name in PROBLEMS:
         peer, optimum = start(__file__, 1, "run_pybnb", name, None)()
         parallel = start(__file__, 3, "run_pybnb", name, peer)()
         peer = parallel[0] if parallel else peer
         results = start(__file__, 3, "run_synchro", name)()
         assert all(value == optimum for _, _, value in results.values()), (optimum, results)
-        print(f"{name}: pybnb takes {peer:.2f} s, {'on two workers' if parallel else 'serial, its faster way'}")
-        for label, key, target in (
-            ("the same pybnb.Problem", "pybnb", 8),
-            ("our Problem", "asynchronous", 15),
-        ):
-            ratio = peer / (seconds := results[key][0])
-            print(f"  {label:24}{seconds:7.3f} s {ratio:6.1f}x  target {target}x: {verdict(ratio >= target)}")
-        for key, (seconds, nodes, _) in list(results.items())[1:]:
-            print(f"  bound: {key:17}{seconds:7.3f} s {nodes:11,} nodes", flush=True)
+        cells = [
+            f"{seconds:.3f} s, {peer / seconds:.1f}x; {target(f'{wanted}x', peer >= wanted * seconds)}"
+            for seconds, wanted in ((results.pop("pybnb")[0], 8), (results["asynchronous"][0], 15))
+        ]
+        row(name, f"{peer:.2f} s, {'on two workers' if parallel else 'serial'}", *cells)
+        sharing[name] = [f"{nodes / 1000:.0f} k, {seconds:.3f} s" for seconds, nodes, _ in results.values()]
+    table("nodes and time, by how a better solution is shared", *results)
+    for name, cells in sharing.items():
+        row(name, *cells)
 
 
 def against_independent_processes() -> None:
+    table("fixed tree, two workers", "nodes a second", "of two independent processes", "target")
     for label, cost in (("cheap nodes", 0.0), ("1 ms nodes", 0.001)):
         size = int(start(__file__, 1, "run_tree", 10**9, cost, 0.5)()[2] * TREE_SECONDS)
         alone, together = [], []
@@ -139,11 +143,7 @@ def against_independent_processes() -> None:
             together.append(start(__file__, 3, "run_tree", 2 * size, cost)())
         rate, seconds, _ = sorted(together)[REPEATS // 2]
         share = rate / median(alone)
-        print(
-            f"fixed tree, {label}: {rate:,.0f} nodes/s for {seconds:.1f} s, {share:.1%} of two independent "
-            f"processes  target 93%: {verdict(share >= 0.93)}",
-            flush=True,
-        )
+        row(f"{label}, for {seconds:.1f} s", f"{rate:,.0f}", f"{share:.1%}", target("93%", share >= 0.93))
 
 
 if __name__ == "__main__":

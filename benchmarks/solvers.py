@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import table
+
 
 def timed(kind, path, optimum, env=None):
     """Seconds to prove the published optimum."""
@@ -28,17 +30,19 @@ def timed(kind, path, optimum, env=None):
 
 
 def answers(folder):
-    with (folder / "answers.tsv").open() as table:
-        return [row | {"path": folder / row["file"]} for row in csv.DictReader(table, delimiter="\t")]
+    with (folder / "answers.tsv").open() as file:
+        return [row | {"path": folder / row["file"]} for row in csv.DictReader(file, delimiter="\t")]
 
 
-def show(what, kind, rows, target, env=None):
+def show(what, kind, rows, limit, env=None):
     times = {row["file"]: timed(kind, row["path"], row["optimum"], env) for row in rows}
     worst = max(times, key=times.get)
-    print(f"{what:44}{len(times):3} proved; slowest {times[worst]:5.1f} s ({Path(worst).name})  target: {target}")
+    verdict = table.target(f"{limit} s", times[worst] <= limit) if limit else ""
+    table.row(what, len(times), f"{times[worst]:.1f} s, {Path(worst).name}", verdict)
 
 
 def main(data):
+    table.table("files", "proved", "slowest", "target")
     tours, packs = answers(data / "tsplib"), answers(data / "knapsack")
     symmetric = [row for row in tours if row["type"] == "TSP"]
     small = [row for row in symmetric if int(row["dimension"]) <= 76]
@@ -48,21 +52,21 @@ def main(data):
             "TSP, first run, compiling the kernels",
             "tsp",
             largest,
-            "10 s",
+            10,
             os.environ | {"NUMBA_CACHE_DIR": cache},
         )
     for kind, row in (("tsp", small[0]), ("knapsack", packs[0])):
         timed(kind, row["path"], row["optimum"])  # fills the cache
-    show("TSP, up to 76 cities", "tsp", small, "10 s")
+    show("TSP, up to 76 cities", "tsp", small, 10)
     show(
         "TSP, 77 to 130 cities",
         "tsp",
         [row for row in symmetric if 76 < int(row["dimension"]) <= 130],
-        "60 s",
+        60,
     )
-    show("ATSP", "tsp", [row for row in tours if row["type"] == "ATSP"], "60 s")
-    show("knapsack, Pisinger", "knapsack", [row for row in packs if "jooken" not in row["file"]], "20 s")
-    show("knapsack, Jooken", "knapsack", [row for row in packs if "jooken" in row["file"]], "none")
+    show("ATSP", "tsp", [row for row in tours if row["type"] == "ATSP"], 60)
+    show("knapsack, Pisinger", "knapsack", [row for row in packs if "jooken" not in row["file"]], 20)
+    show("knapsack, Jooken", "knapsack", [row for row in packs if "jooken" in row["file"]], None)
 
 
 if __name__ == "__main__":

@@ -8,14 +8,12 @@ case; to be written in time, each of its records is repeated some thousands of t
 arrays and writes a WebGL line for each field and rank. It runs on 1 million only, since 10 take gigabytes.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+from table import row, table, target, whole_process
 
 import synchro
 from synchro.core.events import Batch
@@ -63,37 +61,31 @@ def record(folder, reports, ranks, burst):
     made.end(reports * 1e-5)
 
 
-def measure(*words):
-    """Seconds, and megabytes of memory at the peak."""
-    began, command = time.perf_counter(), [sys.executable, *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - began, usage.ru_maxrss / 1000
-
-
 def written(file, *words):
     """Whether the target is met, and the figures."""
-    seconds, memory = measure(*words, file)
+    seconds, memory = whole_process(sys.executable, *words, file)
     size = file.stat().st_size / 1e6
     return size < 10 and seconds < 30, f"{size:.1f} MB in {seconds:.1f} s, with {memory:.0f} MB"
 
 
-def row(name, folder, peer):
+def show(name, folder, peer):
     page, report = folder.with_name("page.html"), ["-m", "synchro", "report", folder, "-o"]
     met, ours = written(page, *report)
     theirs = written(page, "-c", PEER, folder)[1] if peer else ""
-    trace, top = written(page.with_suffix(".json"), *report)[1], measure("-m", "synchro", "top", folder)[0]
-    print(f"| {name} | {ours} | {'met' if met else 'MISSED'} | {theirs} | {trace} | {top:.2f} s |", flush=True)
+    trace, top = (
+        written(page.with_suffix(".json"), *report)[1],
+        whole_process(sys.executable, "-m", "synchro", "top", folder)[0],
+    )
+    row(name, ours, target("10 MB, 30 s", met), theirs, trace, f"{top:.2f} s")
 
 
 def main():
-    print("| run | page | target: 10 MB, 30 s | plotly, every point | trace | top |\n|---|---|---|---|---|---|")
+    table("run", "page", "target", "plotly, every point", "trace", "`top`")
     for name, shape in SHAPES.items():
         for reports in (1_000_000, 10_000_000):
             with tempfile.TemporaryDirectory() as scratch:
                 record(folder := Path(scratch, "run"), reports, *shape)
-                row(f"{reports:,} reports, {name}", folder, peer=reports == 1_000_000)
+                show(f"{reports:,} reports, {name}", folder, peer=reports == 1_000_000)
 
 
 if __name__ == "__main__":
