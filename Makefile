@@ -14,9 +14,9 @@ demo: $(VENV)/ready
 	$(BIN)/synchro solve tsp build/demo.tsp -n 2
 
 test: $(VENV)/ready
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest -n 3 $(TESTS)
 
-# mypy does not follow the mapping in setup.py, so it checks a copy that is laid out as installed.
+# mypy and import-linter do not follow the mapping in setup.py, so they check a copy that is laid out as installed.
 lint: $(VENV)/ready
 	$(BIN)/python -m pip install --quiet -e '.[lint]'
 	$(BIN)/ruff check .
@@ -24,9 +24,12 @@ lint: $(VENV)/ready
 	rm -rf build/typing && mkdir -p build/typing
 	cp -R synchro build/typing && cp -R apps predicates build/typing/synchro
 	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml -p synchro
+	cd build/typing && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
 
 benchmarks: $(VENV)/ready
-	for name in runtime core search balance solvers; do $(BIN)/python benchmarks/$$name.py || exit; done
+	$(BIN)/python -m pip install --quiet -e '.[benchmarks]'
+	$(PYTHON) -m venv build/saga && build/saga/bin/pip install --quiet anrg-saga
+	SAGA_PYTHON=$(abspath build/saga/bin/python) $(BIN)/python benchmarks/run.py $(NAMES)
 
 $(VENV)/ready: pyproject.toml setup.py
 	$(PYTHON) -m venv $(VENV)

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from problems import FixedTree, serve, start
-from table import row, table, target
 from search import PROBLEMS, ours
+from table import row, table, target
 
 REPEATS = 3
 TREE_SECONDS = 4

@@ -1,10 +1,10 @@
 """Planning: the quality of the plans, HEFT's speed beside anrg-saga's, composition, and a second run.
 
-python benchmarks/planning.py [PYTHON]
+python benchmarks/planning.py
 
-PYTHON is that of an environment with anrg-saga, by default this one. Every plan is checked by the tests' checker,
-and compared with the tests' own HEFT; neither shares code with synchro. Our HEFT is timed from plain data to a
-schedule, and the peer only from its finished graph. Times are the median of three.
+SAGA_PYTHON names the Python of an environment with anrg-saga, by default this one. Every plan is checked by the
+tests' checker, and compared with the tests' own HEFT; neither shares code with synchro. Our HEFT is timed from plain
+data to a schedule, and the peer only from its finished graph. Times are the median of three.
 """
 
 import json
@@ -150,7 +150,7 @@ def main() -> None:
             gains(f"traces, {name} resources", [(cases.trace(path, resources), resources) for path in traces])
     for count in (20, 100, 500):
         gains(f"random graphs of {count} tasks", [cases.generated(seed, count, width=4) for seed in range(100, 110)])
-    speed(sys.argv[1] if len(sys.argv) > 1 else sys.executable)
+    speed(os.environ.get("SAGA_PYTHON", sys.executable))
     composition()
     with tempfile.TemporaryDirectory() as folder:
         second_run(Path(folder))

@@ -6,7 +6,7 @@ Names are imported on first use, so that `import synchro` is quick and initialis
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from synchro.runtime.failure import abort_on_uncaught_exceptions
+from synchro.system.failure import abort_on_uncaught_exceptions
 
 if TYPE_CHECKING:
     from synchro.core.control import Control

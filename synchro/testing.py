@@ -8,7 +8,7 @@ from typing import Any
 from synchro.core import codec
 from synchro.core.events import SECOND, Confirmed, Event, Handled, Leave, Notice, Report, Signal, Step, Upward
 from synchro.core.synchronizer import Synchronizer
-from synchro.runtime.plan import Source, as_sources, load
+from synchro.system.sources import Source, as_sources, load
 
 __all__ = ["Signal", "Trial"]
 

@@ -25,7 +25,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _declared(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    from synchro.runtime.plan import as_sources, import_file
+    from synchro.system.sources import as_sources, import_file
 
     as_sources(options.predicates)
     state: dict[str, Any] = {}

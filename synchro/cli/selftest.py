@@ -8,7 +8,8 @@ from typing import Any
 from mpi4py import MPI
 
 from synchro import App, Control, State, predicate
-from synchro.runtime import hosts, world
+from synchro.runtime import world
+from synchro.system import hosts
 
 ROUNDS = 50
 

@@ -21,9 +21,9 @@ from synchro.fleet.room import Resources, Room
 from synchro.hub import Hub
 from synchro.launchers import Launcher, Local, create
 from synchro.launchers import check as check_launcher
-from synchro.runtime.failure import say
-from synchro.runtime.interrupts import handling
-from synchro.runtime.plan import Source, as_sources, load
+from synchro.system.failure import say
+from synchro.system.interrupts import handling
+from synchro.system.sources import Source, as_sources, load
 
 TICK = 0.25
 

@@ -11,7 +11,7 @@ from synchro.fleet.room import Room
 from synchro.fleet.spare import Spare
 from synchro.hub import Hub
 from synchro.launchers import Ended, Job, Launcher
-from synchro.runtime.failure import say
+from synchro.system.failure import say
 
 LAST_WORDS = 5
 """Seconds for which a program that the hub counts as failed may take to end by itself."""

@@ -12,7 +12,7 @@ from synchro.core import codec
 from synchro.fleet import runner
 from synchro.fleet.program import FleetError
 from synchro.hub import Hub
-from synchro.runtime.failure import say
+from synchro.system.failure import say
 
 Watcher = TypeVar("Watcher", bound=Callable[["Entry"], object])
 MAX_ATTEMPTS = 2

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from synchro.runtime.failure import say
+from synchro.system.failure import say
 
 
 class Spare:

@@ -19,7 +19,7 @@ from synchro.flow.policy import Policy, Recall, Refuse, Start, Task
 from synchro.flow.state import State
 from synchro.flow.work import Outcome, Process
 from synchro.launchers import Ended, Job, Launcher, Taken, record
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 if TYPE_CHECKING:
     from synchro.flow.steering import Steering

@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from synchro.flow import values
-from synchro.runtime.failure import world
+from synchro.system.failure import world
 
 if TYPE_CHECKING:
     from synchro.flow.work import Call

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from synchro.flow.net import Net
 from synchro.flow.planning.history import Ledger
 from synchro.flow.work import Outcome, Process
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 if TYPE_CHECKING:
     from synchro.launchers import Launcher

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from synchro.runtime.failure import say
+from synchro.system.failure import say
 
 _LINES = 40
 _PERIOD = 5

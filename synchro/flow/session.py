@@ -19,7 +19,7 @@ from synchro.flow.net import FlowError, Net
 from synchro.flow.policy import Policy
 from synchro.flow.progress import Progress
 from synchro.flow.state import State
-from synchro.runtime.failure import INTERRUPTED
+from synchro.system.failure import INTERRUPTED
 
 
 @dataclass

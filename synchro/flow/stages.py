@@ -16,7 +16,7 @@ from synchro.flow.net import DONE, FAILED, Binding, Net, Transition
 from synchro.flow.refs import RESULT, SKIPPED, Scope, is_mark, plain
 from synchro.flow.values import fingerprint
 from synchro.flow.work import Cases, Outcome, Pause, Sleep, Value, Work
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 MAX_CHECKPOINTS = 1000
 """A job that asks to be run again more often than this has failed."""

@@ -11,7 +11,7 @@ from synchro.flow.jobs import explain
 from synchro.flow.loading import Watch
 from synchro.flow.net import FlowError
 from synchro.hub import Hub
-from synchro.runtime.plan import as_sources, load
+from synchro.system.sources import as_sources, load
 
 if TYPE_CHECKING:
     from synchro.flow.engine import Engine

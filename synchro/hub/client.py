@@ -17,8 +17,8 @@ from synchro.core.fields import Schema
 from synchro.hub import keys, protocol, sockets
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
-from synchro.runtime import hosts
-from synchro.runtime.failure import say
+from synchro.system import hosts
+from synchro.system.failure import say
 
 MAX_BACKLOG = 32 << 20
 """With more unacknowledged bytes a sender waits; or, if the hub is lost, its oldest reports are dropped."""

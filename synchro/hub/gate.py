@@ -18,7 +18,7 @@ from synchro.core.roster import MAX_MEMBERS
 from synchro.hub import keys, protocol, sockets
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
-from synchro.runtime import hosts
+from synchro.system import hosts
 
 MAX_BACKLOG = 1 << 30
 MAX_TURN = 2000

@@ -20,11 +20,11 @@ from synchro.hub.gate import Attempt, Gate, Refusal, malformed
 from synchro.hub.members import Members
 from synchro.hub.register import Register
 from synchro.recording.writer import Recorder
-from synchro.runtime import hosts
-from synchro.runtime.doorbell import Sleeper
-from synchro.runtime.failure import say
-from synchro.runtime.plan import Source, as_sources, load
-from synchro.runtime.shelf import Shelf
+from synchro.system import hosts
+from synchro.system.doorbell import Sleeper
+from synchro.system.failure import say
+from synchro.system.shelf import Shelf
+from synchro.system.sources import Source, as_sources, load
 
 Listener = TypeVar("Listener", bound=Callable[..., object])
 

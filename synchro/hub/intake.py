@@ -9,7 +9,7 @@ from synchro.core.fields import Schema
 from synchro.core.rows import Unpacker
 from synchro.hub import protocol
 from synchro.hub.gate import Attempt, malformed
-from synchro.runtime import hosts
+from synchro.system import hosts
 
 
 class Intake:

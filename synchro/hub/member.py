@@ -10,11 +10,11 @@ from typing import Any, Self, TypeVar
 
 from synchro.core.control import check_name, message
 from synchro.core.errors import HubError
+from synchro.core.inbox import Inbox, Letter, Listeners
 from synchro.hub import protocol
 from synchro.hub.client import Client
-from synchro.runtime import failure, hosts
-from synchro.runtime.doorbell import Sleeper
-from synchro.runtime.inbox import Inbox, Letter, Listeners
+from synchro.system import failure, hosts
+from synchro.system.doorbell import Sleeper
 
 Handler = TypeVar("Handler", bound=Callable[[Any], object])
 

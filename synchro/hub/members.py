@@ -13,8 +13,8 @@ from synchro.hub.gate import Attempt, Gate, Refusal, malformed
 from synchro.hub.intake import Intake
 from synchro.hub.register import Entry, Register
 from synchro.recording.writer import Recorder
-from synchro.runtime import hosts
-from synchro.runtime.failure import say
+from synchro.system import hosts
+from synchro.system.failure import say
 
 FRAME_COST = 0.00025
 """Members that report in bursts are paced, so that their frames together come no closer than this, in seconds."""

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from synchro.core.errors import HubError
-from synchro.runtime import hosts
-from synchro.runtime.failure import say
 from synchro.storage import Format, StorageError, frame
+from synchro.system import hosts
+from synchro.system.failure import say
 
 FILE = Format("register", version=1)
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from synchro.core.errors import SynchroError
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 StrPath = str | os.PathLike[str]
 State = Literal["exited", "cancelled", "timeout", "evicted", "error", "refused", "unstarted", "unknown"]

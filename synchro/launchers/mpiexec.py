@@ -9,9 +9,9 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from synchro.core.errors import SynchroError
 from synchro.launchers.job import LaunchError
-
-_INSTALL = "for a laptop, `pip install mpich` brings one; on a cluster, load the site's MPI module"
+from synchro.system.library import INSTALL, load
 
 
 def library() -> str:
@@ -19,11 +19,7 @@ def library() -> str:
     import mpi4py
 
     mpi4py.rc.initialize = mpi4py.rc.finalize = False
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise LaunchError(f"mpi4py finds no MPI library ({str(error).splitlines()[0]}); {_INSTALL}") from None
-    name, version = MPI.get_vendor()
+    name, version = load().get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
 
 
@@ -31,7 +27,7 @@ def vendor() -> str | None:
     """None if there is no library, which a job in another language does not need."""
     try:
         return library().rpartition(" ")[0]
-    except LaunchError:
+    except SynchroError:
         return None
 
 
@@ -93,7 +89,7 @@ def _found() -> list[str]:
         raise LaunchError(f"{_mismatch(found[0])}; put that library's mpiexec on the PATH")
     if srun := shutil.which("srun"):
         return [srun]
-    raise LaunchError(f"there is no mpiexec on the PATH; {_INSTALL}")
+    raise LaunchError(f"there is no mpiexec on the PATH; {INSTALL}")
 
 
 @cache

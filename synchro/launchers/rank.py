@@ -6,7 +6,7 @@ import shlex
 import sys
 from importlib.util import find_spec
 
-from synchro.runtime import failure
+from synchro.system import failure
 
 if __name__ == "__main__":
     sys.argv = shlex.split(os.environ.pop("SYNCHRO_ARGUMENTS"))

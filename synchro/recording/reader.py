@@ -20,8 +20,8 @@ from synchro.core.fields import Schema
 from synchro.core.rows import Array, Rows, Unpacker
 from synchro.core.timeline import Timeline
 from synchro.recording import format
-from synchro.runtime.failure import say
 from synchro.storage import StorageError
+from synchro.system.failure import say
 
 _SPELT_OUT: dict[int, Callable[..., Event]] = {
     format.CONFIRMED: Confirmed,

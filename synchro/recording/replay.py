@@ -12,8 +12,8 @@ from synchro.core.roster import OpenSynchronizer
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.format import terms
 from synchro.recording.reader import Decision, Recording, Turn
-from synchro.runtime.plan import Source, as_sources, load
-from synchro.runtime.shelf import Shelf
+from synchro.system.shelf import Shelf
+from synchro.system.sources import Source, as_sources, load
 
 
 def replay(recording: Recording, predicates: Source | Iterable[Source]) -> Iterator[Decision]:

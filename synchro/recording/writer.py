@@ -18,8 +18,8 @@ from synchro.recording import format
 from synchro.recording.about import about
 from synchro.recording.previews import preview
 from synchro.recording.tally import Tally
-from synchro.runtime.failure import say
 from synchro.storage import frame
+from synchro.system.failure import say
 
 TALLY_EVERY = 2 << 20
 """Bytes, unless the tallies would then be over a fiftieth of the file."""

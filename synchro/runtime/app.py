@@ -17,16 +17,18 @@ from mpi4py import MPI
 from synchro.core.control import Targets, check_name, message, resolve
 from synchro.core.errors import Cancelled, SynchroError
 from synchro.core.fields import Schema
+from synchro.core.inbox import Listeners
 from synchro.core.rows import Array
 from synchro.core.synchronizer import named_regions
-from synchro.runtime import failure, interrupts, script, strays, world
+from synchro.runtime import script, strays, world
 from synchro.runtime.delivery import Scope, Shield
-from synchro.runtime.inbox import Listeners
 from synchro.runtime.launch import take_part
-from synchro.runtime.plan import Plan, Source, as_sources, layout
+from synchro.runtime.plan import Plan, layout
 from synchro.runtime.reporter import Reporter
 from synchro.runtime.run import Run
 from synchro.runtime.worker import Worker
+from synchro.system import failure, interrupts
+from synchro.system.sources import Source, as_sources
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -8,10 +8,11 @@ import threading
 from typing import TYPE_CHECKING
 
 from synchro.core.events import SECOND
-from synchro.runtime import failure, messages
+from synchro.runtime import messages
 from synchro.runtime.delivery import LOCK
-from synchro.runtime.doorbell import Sleeper
-from synchro.runtime.hosts import now
+from synchro.system import failure
+from synchro.system.doorbell import Sleeper
+from synchro.system.hosts import now
 
 if TYPE_CHECKING:
     from synchro.runtime.worker import Worker

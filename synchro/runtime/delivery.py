@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from synchro.core.errors import Cancelled, SynchroError
-from synchro.runtime.inbox import Inbox, Letter
+from synchro.core.inbox import Inbox, Letter
 
 LOCK: Any = threading.RLock()
 """Guards the link, the inboxes and the rows that wait to be sent. It is never held around a user's code."""

@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 _USER, _OURS, _LOCKING, _FRAGILE = range(4)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _STDLIB = sysconfig.get_path("stdlib")
-_OUR_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("core", "runtime"))
+_OUR_FOLDERS = tuple(os.path.join(_PACKAGE, name, "") for name in ("core", "runtime", "system"))
 _LOCKING_MODULES = tuple(os.path.join(_STDLIB, name) for name in ("threading.py", "queue.py", "subprocess.py"))
 _FRAGILE_MODULES = tuple(
     os.path.join(_STDLIB, name) for name in ("logging/", "importlib/", "weakref.py", "_weakrefset.py")

@@ -6,11 +6,12 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from synchro.core.errors import SynchroError
-from synchro.runtime import failure, guard
+from synchro.runtime import guard
 from synchro.runtime.plan import Plan
 from synchro.runtime.server import Server
 from synchro.runtime.worker import Unwind, Worker
 from synchro.runtime.world import Meeting
+from synchro.system import failure
 
 Result = TypeVar("Result")
 

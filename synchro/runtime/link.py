@@ -15,9 +15,9 @@ from typing import Any
 
 import msgpack
 
-from synchro.runtime.doorbell import FRAME, REMINDER, Address, Bell, backoff
 from synchro.runtime.stream import Stream
 from synchro.runtime.wire import Frame, Wire
+from synchro.system.doorbell import FRAME, REMINDER, Address, Bell, backoff
 
 WINDOW = 512 << 10
 """The bytes that may be under way to one peer. Each frame counts for more than its length:"""

@@ -15,7 +15,7 @@ from synchro.core.fields import Schema
 from synchro.runtime.board import BUSY
 from synchro.runtime.delivery import LOCK
 from synchro.runtime.frames import GENERATED
-from synchro.runtime.hosts import CLOCK, now
+from synchro.system.hosts import CLOCK, now
 
 PACE = 1_000_000
 """In a long burst, the nanoseconds between two batches."""

@@ -14,15 +14,16 @@ from mpi4py import MPI
 from synchro.core import codec
 from synchro.core.errors import Cancelled, HubError, SynchroError, listed, suggest
 from synchro.core.events import Tell
-from synchro.runtime import board, failure, interrupts, messages
+from synchro.core.inbox import Inbox, Letter, Listeners
+from synchro.runtime import board, messages
 from synchro.runtime.delivery import LOCK, Wait
 from synchro.runtime.guard import guarded
-from synchro.runtime.hosts import now
-from synchro.runtime.inbox import Inbox, Letter, Listeners
 from synchro.runtime.link import Message
 from synchro.runtime.reporter import Reporter
 from synchro.runtime.safepoints import Safepoints
 from synchro.runtime.worker import Worker
+from synchro.system import failure, interrupts
+from synchro.system.hosts import now
 
 MAX_ROW_BACKLOG = 128 << 10
 MAX_SEND_BACKLOG = 64 << 20

@@ -13,8 +13,8 @@ from mpi4py import MPI
 
 from synchro.core.errors import Cancelled, SynchroError
 from synchro.core.events import NEVER
+from synchro.core.inbox import Inbox, Letter
 from synchro.runtime.delivery import LOCK
-from synchro.runtime.inbox import Inbox, Letter
 
 if TYPE_CHECKING:
     from synchro.runtime.worker import Worker

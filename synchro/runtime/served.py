@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from synchro.core import codec
 from synchro.core.errors import suggest
@@ -26,13 +26,18 @@ from synchro.core.events import (
 )
 from synchro.core.synchronizer import Synchronizer
 from synchro.recording.writer import Recorder
-from synchro.runtime import board, failure, messages
-from synchro.runtime.hosts import now
+from synchro.runtime import board, messages
 from synchro.runtime.link import Message
-from synchro.runtime.plan import Plan, load
-from synchro.runtime.relay import Above, Debt, Incoming
-from synchro.runtime.shelf import Shelf
+from synchro.runtime.plan import Plan
+from synchro.runtime.relay import Debt, Incoming
 from synchro.runtime.world import Meeting
+from synchro.system import failure
+from synchro.system.hosts import now
+from synchro.system.shelf import Shelf
+from synchro.system.sources import load
+
+if TYPE_CHECKING:
+    from synchro.runtime.uplink import Uplink
 
 FIRST_STEP = 10 * SECOND
 WAVE = 5 * SECOND
@@ -41,7 +46,7 @@ WAVE = 5 * SECOND
 
 class Served:
     def __init__(
-        self, number: int, plan: Plan, meeting: Meeting, send: Callable[[int, Message], None], above: Above | None
+        self, number: int, plan: Plan, meeting: Meeting, send: Callable[[int, Message], None], above: "Uplink | None"
     ) -> None:
         clocks = meeting.clocks
         self.plan = plan

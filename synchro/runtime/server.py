@@ -8,18 +8,22 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from math import inf
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from synchro.core.errors import SynchroError, listed
 from synchro.core.events import NEVER, SECOND
-from synchro.runtime import failure, interrupts, messages, relay
-from synchro.runtime.doorbell import SHORTEST_POLL, Sleeper
-from synchro.runtime.hosts import now
+from synchro.runtime import messages, relay
 from synchro.runtime.link import Message, Ready
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.served import Served
 from synchro.runtime.standstill import ADVICE, LONGEST, Standstill
 from synchro.runtime.world import Meeting
+from synchro.system import failure, interrupts
+from synchro.system.doorbell import SHORTEST_POLL, Sleeper
+from synchro.system.hosts import now
+
+if TYPE_CHECKING:
+    from synchro.runtime.uplink import Uplink
 
 MAX_BACKLOG = 4 << 30
 CTRL_C_GRACE = 3
@@ -42,7 +46,7 @@ class Server:
         self._exits: list[tuple[int, str, int]] = []
         self._doom = NEVER
         self._stopping = False
-        self._above: relay.Above | None = None
+        self._above: Uplink | None = None
         self._standstill = Standstill(meeting.workers, now())
         self._told: set[str] = set()
         self.statistics: dict[str, Any] = {}

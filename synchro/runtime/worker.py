@@ -11,13 +11,14 @@ from time import monotonic
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from synchro.runtime import failure, frames, interrupts, messages
+from synchro.runtime import frames, messages
 from synchro.runtime.background import Background
 from synchro.runtime.delivery import LOCK, Delivery
-from synchro.runtime.doorbell import Sleeper, backoff, interrupt_with, stop_interrupting
 from synchro.runtime.link import Message, Ready
 from synchro.runtime.standstill import Whereabouts
 from synchro.runtime.world import Meeting
+from synchro.system import failure, interrupts
+from synchro.system.doorbell import Sleeper, backoff, interrupt_with, stop_interrupting
 
 if TYPE_CHECKING:
     from synchro.runtime.run import Run

@@ -15,10 +15,11 @@ from mpi4py import MPI
 
 from synchro.core import codec
 from synchro.core.errors import SynchroError, listed
-from synchro.runtime import board, failure, hosts, relay, stream
-from synchro.runtime.doorbell import LOOPBACK, Bell, backoff
+from synchro.runtime import board, relay, stream
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Wire
+from synchro.system import failure, hosts
+from synchro.system.doorbell import LOOPBACK, Bell, backoff
 
 Value = TypeVar("Value")
 

@@ -4,7 +4,7 @@ import pytest
 
 from synchro import SynchroError
 from synchro.predicates import converged
-from synchro.runtime.plan import as_sources, load
+from synchro.system.sources import as_sources, load
 
 
 def test_a_module_gives_its_public_predicates_but_not_one_imported_to_be_copied(tmp_path):

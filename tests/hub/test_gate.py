@@ -23,7 +23,7 @@ from synchro.hub import Hub, Member, keys, protocol, send_signal
 from synchro.hub.client import Client
 from synchro.hub.protocol import HEADER
 from synchro.hub.register import FILE
-from synchro.runtime import hosts
+from synchro.system import hosts
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from jobs import SYNCHRO, Jobs, until
 import synchro
 from synchro import predicates as ready
 from synchro import recording
-from synchro.runtime import hosts
 from synchro.storage import StorageError
+from synchro.system import hosts
 
 RECORD = {"SYNCHRO_RECORD": "record"}
 STEPS = 300

@@ -409,7 +409,7 @@ def test_stray_rings_and_wakeups_are_harmless_and_a_replaced_handler_loses_nothi
 
 def test_a_signal_that_nothing_takes_is_reported_and_what_is_kept_is_bounded(mpi):
     def program():
-        from synchro.runtime import inbox
+        from synchro.core import inbox
 
         inbox.MAX_KEPT = 100
         app = relaying()

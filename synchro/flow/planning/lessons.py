@@ -6,7 +6,7 @@ from synchro.flow.planning.dispatching import Dispatcher, Slot
 from synchro.flow.planning.history import Ledger, Tally
 from synchro.flow.planning.matching import Matcher, Step
 from synchro.flow.work import Outcome
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 SUSPICION = 300
 """Seconds for which activities that have a choice avoid a resource that seems broken."""

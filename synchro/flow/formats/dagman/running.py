@@ -14,7 +14,7 @@ from synchro.flow.formats.dagman.jobs import Job
 from synchro.flow.formats.source import Where
 from synchro.flow.net import Binding, Net, Transition
 from synchro.flow.work import Cases, Command, Outcome, Value, Work
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 # DAGMan's values of $RETURN for a job that has no exit status.
 NOT_SUBMITTED, REMOVED, SKIPPED = -1001, -1002, -1004

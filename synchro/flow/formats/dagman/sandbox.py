@@ -14,7 +14,7 @@ from typing import Any
 
 from synchro.launchers.job import LaunchError
 from synchro.launchers.staging import copy
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 
 def _name(path: str, keep_paths: bool) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from synchro.core.control import check_name
 from synchro.core.errors import suggest
-from synchro.runtime.failure import CHECKPOINTED
+from synchro.system.failure import CHECKPOINTED
 
 
 def number_of(name: str | int) -> int:

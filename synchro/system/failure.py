@@ -10,6 +10,8 @@ import traceback
 from types import TracebackType
 from typing import Any, NoReturn
 
+from synchro.core.errors import SynchroError
+
 CHECKPOINTED = 75
 INTERRUPTED = 130
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -115,6 +117,9 @@ def abort_on_uncaught_exceptions() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if os.getpid() == pid and (comm := world()):
             abort_in_turn(*describe(error, f"rank {comm.rank}"), comm.rank)
-        earlier(kind, error, trace)
+        if isinstance(error, SynchroError) and earlier is sys.__excepthook__:
+            sys.stderr.write(explain(error))
+        else:
+            earlier(kind, error, trace)
 
     sys.excepthook = hook

@@ -7,14 +7,14 @@ from collections.abc import Collection
 from typing import Any
 
 from synchro.core.events import Tell, Upward
+from synchro.core.inbox import MAX_KEPT
 from synchro.core.synchronizer import Synchronizer
 from synchro.core.upward import Outbox
 from synchro.hub import protocol
 from synchro.hub.client import Client
-from synchro.runtime import hosts
-from synchro.runtime.doorbell import Sleeper
-from synchro.runtime.inbox import MAX_KEPT
 from synchro.runtime.relay import Incoming
+from synchro.system import hosts
+from synchro.system.doorbell import Sleeper
 
 
 class Uplink:
@@ -35,6 +35,7 @@ class Uplink:
 
     @property
     def trouble(self) -> str | None:
+        """Why the hub counts as lost, if it does."""
         return self._client.trouble if self._client.lost else None
 
     @property
@@ -51,6 +52,7 @@ class Uplink:
         self._outbox.put((protocol.HANDLED, number, None), hosts.now())
 
     def exchange(self, cores: Collection[Synchronizer]) -> float:
+        """Sends and receives. Gives the seconds until it must be called again, unless `fd` wakes."""
         client = self._client
         for time, (kind, first, second) in self._outbox.release(cores, hosts.now()) if self._outbox else ():
             if kind == protocol.REPORT:
@@ -74,6 +76,7 @@ class Uplink:
                 self.incoming.append(Incoming(parts[0], parts[1], 0, news=True))
 
     def park(self) -> None:
+        """No run is going to call `exchange`, until `unpark`."""
         self._sleeper = Sleeper([self.fd])
         self._minder = threading.Thread(target=self._mind, name="synchro", daemon=True)
         self._minder.start()

@@ -1,0 +1,1 @@
+"""What synchronizers of either level, and launchers, need from the operating system."""
