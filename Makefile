@@ -24,7 +24,7 @@ lint: $(VENV)/ready
 	rm -rf build/typing && mkdir -p build/typing
 	cp -R synchro build/typing && cp -R apps predicates build/typing/synchro
 	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml -p synchro
-	cd build/typing && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/typing && $(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 benchmarks: $(VENV)/ready
 	$(BIN)/python -m pip install --quiet -e '.[benchmarks]'

@@ -60,7 +60,8 @@ _TUPLE, _SET, _FROZENSET, _COMPLEX, _BIG, _RANGE, _ARRAY, _SCALAR, _NUMPY_STR, _
 _COLLECTIONS: dict[type, Any] = {tuple: _TUPLE, set: _SET, frozenset: _FROZENSET}
 _LOOKALIKES = (bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp)
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-_pack_simple = msgpack.Packer().pack
+_packers: list[Any] = []
+"""Those not in use, since making one takes longer than most values do."""
 _BINARY_OR_EXTENSION = re.compile(rb"[\xc4-\xc9\xd4-\xd8]")
 
 
@@ -127,17 +128,21 @@ def _refuse_lookalikes(value: Any) -> None:
 
 
 def encode(value: Any) -> bytes:
-    if value is None or type(value) is float:  # the usual data of a signal; making a packer would take longest
-        return bytes(_pack_simple(value))
+    try:
+        packer = _packers.pop()
+    except IndexError:
+        packer = msgpack.Packer(default=_as_list, strict_types=True, unicode_errors="surrogatepass")
     try:
         # msgpack packs one level deeper than it unpacks. The list uses that level up; its byte is cut off.
-        data: bytes = msgpack.packb([value], default=_as_list, strict_types=True, unicode_errors="surrogatepass")[1:]
+        data: bytes = packer.pack([value])[1:]
     except BufferError:
         raise _refusal(memoryview(b"")) from None
     except ValueError as error:
         raise EncodeError(
             f"the value contains itself, nests deeper than {MAX_DEPTH} levels, or is too large ({error})"
         ) from None
+    if len(data) < 1 << 18:  # a packer never gives memory back
+        _packers.append(packer)
     if len(data) > MAX_BYTES:
         raise EncodeError(f"the value takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
     if type(value) not in _PLAIN and _BINARY_OR_EXTENSION.search(data):

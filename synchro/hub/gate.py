@@ -1,8 +1,8 @@
 """The hub's end of the link: who may come in, and a reliable channel to each."""
 
 import contextlib
+import select
 import uuid
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from math import inf
@@ -91,7 +91,10 @@ class Gate:
         self._partings = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         # The guard goes last, so that no one slips in meanwhile.
         self._close = sockets.closer(self, socket, self._partings, self._guard)
-        self._listened = [(each, _IN) for each in (socket, self._guard, self._partings)]
+        self.poll, self._fds = select.poll(), [each.fileno() for each in (socket, self._guard, self._partings)]
+        for each in (socket, self._guard, self._partings):
+            self.poll.register(each, select.POLLIN)
+            _has_input(each)  # until it has been asked once, it signals nothing
         for port in ports:
             try:
                 socket.bind(f"tcp://{bind}:{port or '*'}")
@@ -112,24 +115,25 @@ class Gate:
                     self._read(monotonic())
         self._close()
 
-    def receive(self, seconds: float, descriptors: Iterable[int]) -> list[int]:
-        """Waits that long at most, and hands the host what has come. Gives the readable descriptors."""
+    def receive(self, seconds: float) -> list[int]:
+        """Waits that long at most, and hands the host what has come. Gives the readable descriptors of `poll`."""
         seconds = min(CHECK, seconds, min(self._check_due, self._recheck_due, self._acks_due) - monotonic())
-        listened: Any = [*self._listened, *((each, _IN) for each in descriptors)]
-        ready = [each for each, _ in zmq.zmq_poll(listened, max(0, int(seconds * 1000 + 0.99)))]
+        # ZeroMQ's descriptors signal only edges, which any call on their socket may use up.
+        waiting = _has_input(self._socket)
+        ready = dict(self.poll.poll(0 if waiting else max(0, seconds * 1000)))
         now = monotonic()
-        if self._socket in ready:
+        if waiting or (self._fds[0] in ready and _has_input(self._socket)):
             self._read(now)
-        if self._guard in ready:
+        while self._fds[1] in ready and _has_input(self._guard):
             self._authenticate()
-        while self._partings in ready and self._partings.poll(0):
+        while self._fds[2] in ready and _has_input(self._partings):
             self._partings.recv_multipart()
             self._check_due = min(self._check_due, now + RECHECK)
         if now >= self._recheck_due:
             self._recheck(now)
         if now >= self._check_due:
             self._check(now)
-        return [each for each in ready if isinstance(each, int)]
+        return list(ready)
 
     def _read(self, now: float) -> None:
         socket = self._socket
@@ -141,7 +145,7 @@ class Gate:
                 self._take(route, frame, now)
             except Refusal as refusal:
                 self._refuse(route, str(refusal))
-            if not socket.get(_EVENTS) & _IN:  # type: ignore[operator]
+            if not _has_input(socket):
                 return
 
     def send(self, attempt: Attempt, message: bytes) -> None:
@@ -230,7 +234,7 @@ class Gate:
         elif kind is None or attempt is None:
             self._transmit(route, protocol.frame(protocol.WHO, hosts.now()))
         else:
-            with malformed():
+            with malformed:
                 attempt.channel.acknowledge(acknowledged)
                 fresh = kind == protocol.DATA and attempt.channel.accept(number, len(data), now)
                 messages = list(codec.decode(data[HEADER.size :])) if fresh else []
@@ -239,7 +243,7 @@ class Gate:
                 self._host.take(attempt, messages)
 
     def _greet(self, route: bytes, key: str, body: memoryview) -> None:
-        with malformed():
+        with malformed:
             hello = codec.decode(body)
             token, name, ours = str(hello["token"]), hello["name"], hello["epoch"] == self._epoch
             received = int(hello["received"]) * ours
@@ -257,7 +261,7 @@ class Gate:
             raise Refusal("its key belongs to another name")
         if self._routes.get(route, attempt) is not attempt:
             raise Refusal("a second hello on one connection")
-        with malformed():
+        with malformed:
             attempt.channel.acknowledge(received)
         if token not in self._attempts:
             self._host.admit(attempt, hello)
@@ -299,10 +303,18 @@ class Gate:
                 self.dismiss(attempt, "its process is gone" if gone else f"out of reach for {self._patience:g} s")
 
 
-@contextlib.contextmanager
-def malformed() -> Iterator[None]:
-    """Turns whatever a member's data makes go wrong into a refusal of that member."""
-    try:
-        yield
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-        raise Refusal(f"a malformed message: {error}"[:500]) from None
+def _has_input(socket: "zmq.Socket[bytes]") -> bool:
+    return bool(socket.get(_EVENTS) & _IN)  # type: ignore[operator]
+
+
+class _Malformed:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error and isinstance(error, ValueError | TypeError | LookupError | AttributeError | ArithmeticError):
+            raise Refusal(f"a malformed message: {error}"[:500]) from None
+
+
+malformed = _Malformed()
+"""Turns whatever a member's data makes go wrong into a refusal of that member."""

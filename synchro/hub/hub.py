@@ -1,6 +1,7 @@
 """Hub: the synchronizer whose members are programs."""
 
 import os
+import select
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -113,7 +114,8 @@ class Hub:
                 )
             self._take_back(register)
             self._gate, self._closing = gate, stack.pop_all()
-        self.wake_on(self._waker.fd, partial(self._waker.sleep, 0))
+        for descriptor, act in [*self._descriptors.items(), (self._waker.fd, partial(self._waker.sleep, 0))]:
+            self.wake_on(descriptor, act)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
@@ -176,7 +178,7 @@ class Hub:
             members.recorder.flush()
         due = min([timer.due for timer in self._timers], default=inf) - monotonic()
         seconds = min(timeout, due, (self._core.deadline - hosts.now()) / SECOND)
-        ready = gate.receive(0 if members.events else seconds, self._descriptors)
+        ready = gate.receive(0 if members.events else seconds)
         members.evaluate()
         for descriptor in ready:
             if act := self._descriptors.get(descriptor):
@@ -227,9 +229,13 @@ class Hub:
     def wake_on(self, descriptor: int, act: Callable[[], object] | None = None) -> None:
         """Ends the hub's sleep, and calls `act()`, whenever that file descriptor is readable."""
         self._descriptors[descriptor] = act
+        if self._gate:
+            self._gate.poll.register(descriptor, select.POLLIN)
 
     def ignore(self, descriptor: int) -> None:
         """Undoes `wake_on`."""
+        if descriptor in self._descriptors and self._gate:
+            self._gate.poll.unregister(descriptor)
         self._descriptors.pop(descriptor, None)
 
     def expect(self, name: str) -> None:
@@ -259,7 +265,7 @@ class Hub:
         gate, name = self._open(), attempt.name
         match message:
             case [protocol.TELL, str(topic), bytes(encoded)] if name:
-                with malformed():
+                with malformed:
                     data = codec.decode(encoded)
                 if topic not in self._listeners:
                     say(f'the hub has no listener for the message "{topic:.100}" from {name}')

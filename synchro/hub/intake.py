@@ -28,7 +28,7 @@ class Intake:
         items: list[Any] = []
         now = hosts.now()
         latest = 2**61 if self._foreign else now + SECOND
-        with malformed():
+        with malformed:
             for kind, group in groupby(messages, itemgetter(0)):
                 if kind == protocol.REPORT:
                     reports = [(self._advance(time, latest), values) for _, time, values in group]

@@ -66,7 +66,7 @@ class Members:
     def admit(self, attempt: Attempt, hello: dict[str, Any]) -> None:
         if attempt.name is None:
             return
-        with malformed():
+        with malformed:
             check_member(attempt.name)
         name = attempt.name = self._free_name(attempt, attempt.name, hello["insist"])
         self.evaluate()  # what came earlier is not for this member

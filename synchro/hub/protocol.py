@@ -54,7 +54,7 @@ def frame(kind: int, content: Any) -> bytes:
 
 def message(*parts: Any) -> bytes:
     """Refused here if it is too large, so that it is never sent again and again."""
-    encoded = codec.encode(list(parts))
+    encoded = codec.encode([*parts])
     if len(encoded) > MAX_MESSAGE + _ENVELOPE:
         raise ValueError(f"a message of {len(encoded):,} bytes is more than the hub's limit of {MAX_MESSAGE:,}")
     return encoded

@@ -25,7 +25,7 @@ MAX_BULK = 64 << 10
 
 _BLOCK = 64  # rows packed in one call
 _UNSET = object()
-_ALIKE = {bool: (np.bool_,), int: (np.int64, np.int32), float: (np.float64, np.float32)}
+_ALIKE = {bool: (np.bool_,), int: (np.int64, np.int32), float: (np.float64, np.float32, np.int64, np.int32)}
 _HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 # `report` is compiled for the App's fields. It only knows the quick case: scalar fields that were reported
@@ -50,6 +50,7 @@ def report({parameters} **other):
 """
 _CHECK = "and (f{0} is UNSET or type(f{0}) is kind{0}{1} or type(f{0}) in alike{0})"
 _FITS_64_BITS = " and (0 <= f{0} < 1073741823 or -2**63 <= f{0} < 2**63)"  # the first test is the quicker
+_FURTHER = {bool: "", int: _FITS_64_BITS, float: " or type(f{0}) is int and kind{0}" + _FITS_64_BITS}
 
 
 class Outlet(Protocol):
@@ -105,7 +106,7 @@ class Reporter:
         source = _TEMPLATE.format(
             parameters="*, " * bool(names) + "".join(f"f{place}=UNSET, " for place in places),
             checks=" ".join(
-                _CHECK.format(place, _FITS_64_BITS.format(place) * (field.kind is int))
+                _CHECK.format(place, _FURTHER[field.kind].format(place))
                 for place, field in enumerate(self._schema.scalars, 2)
             ),
             stores=f"\n{' ' * 16}".join(f"if f{place} is not UNSET: row[{place}] = f{place}" for place in places),

@@ -359,3 +359,22 @@ def test_runs_leak_no_descriptors_threads_or_handlers(mpi):
 
     mpi.run(program)
     mpi.run(program, None)
+
+
+def test_whole_numbers_fit_a_float_field_also_in_a_burst(mpi):
+    values = [0.5, 3, np.int64(-4), 2**62, 10**30] * 200
+
+    def program():
+        seen = []
+        app = synchro.App({"x": 0.0}, lambda state, control: seen.append(state["x"].item(0)))
+
+        def main(comm):
+            for value in values:
+                app.report(x=value)
+            with pytest.raises(ValueError, match="too large"):
+                app.report(x=10**400)
+
+        app.run(main)
+        return seen
+
+    assert mpi.run(program, 1).values[-1][:-1] == list(map(float, values))
