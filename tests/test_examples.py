@@ -59,3 +59,14 @@ def test_page(mpi, page):
         name = named[1] if named else f"block_{number}.py"
         (mpi.folder / name).write_text(code)
         mpi.command(*(PYTEST if name.startswith("test_") else LAUNCHERS["synchro run"]()), name).finish()
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
