@@ -3,6 +3,7 @@
 Names are imported on first use, so that `import synchro` is quick and initialises no MPI.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -62,5 +63,9 @@ def __getattr__(name: str) -> Any:
     globals()[name] = value = getattr(import_module(f"synchro.{_HOMES[name]}"), name)
     return value
 
+
+# A script in a clone imports the clone, even if synchro is installed. There, predicates/ and apps/ lie beside it.
+if not os.path.isdir(os.path.join(__path__[0], "predicates")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 abort_on_uncaught_exceptions()

@@ -2,7 +2,9 @@
 
 import contextlib
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 from jobs import SYNCHRO, mpiexec
 
@@ -169,3 +171,9 @@ def test_a_predicate_that_can_never_act_says_why():
         "is_small returned True, which does nothing; call control.signal(name)",
         'converged waits for the members [1, 2], which have never reported "residual"',
     ]
+
+
+def test_a_script_in_a_clone_finds_the_folders_that_only_an_installation_maps(mpi):
+    clone, libraries = Path(__file__).parents[2], Path(np.__file__).parents[1]
+    code = "from synchro.predicates import converged; import synchro.apps"
+    mpi.command(sys.executable, "-S", "-c", code, env={"PYTHONPATH": f"{clone}:{libraries}"}).finish()
