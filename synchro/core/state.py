@@ -23,39 +23,18 @@ class Members(tuple[Any, ...]):
         return list(self)
 
 
-class State:
-    """A global state: one local state for each member. It never changes."""
-
-    __slots__ = ("_names", "_rows", "_start", "members")
-
-    def __init__(self, rows: Rows, members: Members, start: int, names: Mapping[str, str]) -> None:
-        self._rows = rows
-        self._start = start
-        self._names = names
-        self.members = members
-        """Whose the rows are."""
+class _LocalStates:
+    __slots__ = ("_names", "_rows")
+    _rows: Rows
+    _names: Mapping[str, str]
 
     def __getitem__(self, field: str) -> Array:
-        """A read-only array with one row for each member."""
+        """A read-only array with one row for each local state."""
         return self._rows[self._names.get(field, field)]
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={self._rows[name]}" for name in self._rows.schema.fields)
-        return f"State(members={self.members}, time={self.time:.6f}, {fields})"
-
-    @property
-    def rows(self) -> Rows:
-        """The packed form, as a recording stores it."""
-        return self._rows
 
     def has(self, field: str) -> Array:
         """The members that have reported this field; the others still show its initial value."""
         return self._rows.has(self._names.get(field, field))
-
-    @property
-    def reported(self) -> Array:
-        """The members that have reported anything."""
-        return self._rows.reported
 
     @property
     def finished(self) -> Array:
@@ -66,6 +45,33 @@ class State:
     def failed(self) -> Array:
         """Those of the finished programs that crashed, or that the hub gave up for dead."""
         return self._rows.failed
+
+
+class State(_LocalStates):
+    """A global state: one local state for each member. It never changes."""
+
+    __slots__ = ("_start", "members")
+
+    def __init__(self, rows: Rows, members: Members, start: int, names: Mapping[str, str]) -> None:
+        self._rows = rows
+        self._start = start
+        self._names = names
+        self.members = members
+        """Whose the rows are."""
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={self._rows[name]}" for name in self._rows.schema.fields)
+        return f"State(members={self.members}, time={self.time:.6f}, {fields})"
+
+    @property
+    def rows(self) -> Rows:
+        """The packed form, as a recording stores it."""
+        return self._rows
+
+    @property
+    def reported(self) -> Array:
+        """The members that have reported anything."""
+        return self._rows.reported
 
     @property
     def stamps(self) -> Array:
@@ -96,7 +102,7 @@ class State:
         return self.members[np.unravel_index(choose(values), values.shape)[0]]
 
 
-class Changes:
+class Changes(_LocalStates):
     """A run of consecutive states, for a `watch` to summarise at the speed of NumPy.
 
     It reads like a state, but its rows are all the local states involved: first one for each member, as it
@@ -109,7 +115,7 @@ class Changes:
         self._slots = slots
         self._cuts = cuts
         self._replaced: Array | None = None
-        self.names: Mapping[str, str] = {}
+        self._names = {}
         self.size = len(before)
         """The number of members."""
         self.growing = growing
@@ -121,19 +127,9 @@ class Changes:
         """The number of states."""
         return len(self._cuts)
 
-    def __getitem__(self, field: str) -> Array:
-        return self._rows[self.names.get(field, field)]
-
-    def has(self, field: str) -> Array:
-        return self._rows.has(self.names.get(field, field))
-
-    @property
-    def finished(self) -> Array:
-        return self._rows.finished
-
-    @property
-    def failed(self) -> Array:
-        return self._rows.failed
+    def show_to(self, names: Mapping[str, str], previous: Any) -> None:
+        """For the synchronizer, before it calls a watch."""
+        self._names, self.previous = names, previous
 
     def count(self, values: Array) -> Array:
         """For each state, the sum over its members of `values`, which are booleans or integers."""

@@ -130,7 +130,7 @@ def _watch(attachment: Attachment, changes: Changes, cuts: Array) -> dict[int, A
     """The cuts at which the watched value changes, each with the new value."""
     predicate = attachment.predicate
     assert predicate.watch
-    changes.names, changes.previous = predicate.fields, attachment.control.watched
+    changes.show_to(predicate.fields, attachment.control.watched)
     try:
         values = np.asarray(predicate.watch(changes))
         if values.shape != cuts.shape:
