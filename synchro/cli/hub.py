@@ -31,8 +31,10 @@ def _declared(options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, An
     state: dict[str, Any] = {}
     regions: dict[str, Any] = {}
     for module in (import_file(Path(file).resolve()) for file in options.predicates):
-        state |= getattr(module, "state", {})
-        regions |= getattr(module, "regions", {})
+        for name, known in (("state", state), ("regions", regions)):
+            if not isinstance(more := getattr(module, name, {}), dict):
+                raise CommandError(f"in {module.__file__}, {name} must be a dict, not {more!r:.80}")
+            known |= more
     for field in options.field:
         name, equals, initial = field.partition("=")
         if not equals:

@@ -96,6 +96,8 @@ def load(path: Path, kind: type[Stored]) -> Stored:
             raise ValueError
     except OSError as error:
         raise HubError(f"cannot read {what} {path}: {error.strerror}") from None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error):
-        raise HubError(f"{path} is not {what}") from None  # never quoted, since it may hold a key
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, struct.error) as error:
+        # Its content is never quoted, since it may hold a key.
+        cause = error if isinstance(error, json.JSONDecodeError) else "an entry is missing, unknown or altered"
+        raise HubError(f"{path} is not {what}: {cause}") from None
     return stored

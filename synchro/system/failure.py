@@ -10,8 +10,6 @@ import traceback
 from types import TracebackType
 from typing import Any, NoReturn
 
-from synchro.core.errors import SynchroError
-
 CHECKPOINTED = 75
 INTERRUPTED = 130
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -55,14 +53,14 @@ def explain(error: BaseException) -> str:
         or (last.line or "").startswith("raise ")
         or not isinstance(error, Exception)
     ):
-        theirs = [frame for frame in report.stack if not _is_ours(frame)]
+        theirs = [frame for frame in report.stack if not (_is_ours(frame) or frame.filename.startswith("<frozen"))]
         only_threading = all(frame.filename == threading.__file__ for frame in theirs)
         report.stack = traceback.StackSummary.from_list([] if only_threading else theirs)
     return "".join(report.format())
 
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith((_PACKAGE, "<synchro>", "<frozen "))
+    return frame.filename.startswith((_PACKAGE, "<synchro>"))
 
 
 def ending(error: BaseException | None) -> str:
@@ -117,7 +115,7 @@ def abort_on_uncaught_exceptions() -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if os.getpid() == pid and (comm := world()):
             abort_in_turn(*describe(error, f"rank {comm.rank}"), comm.rank)
-        if isinstance(error, SynchroError) and earlier is sys.__excepthook__:
+        if earlier is sys.__excepthook__ and any(map(_is_ours, traceback.extract_tb(trace))):
             sys.stderr.write(explain(error))
         else:
             earlier(kind, error, trace)

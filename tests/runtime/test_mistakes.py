@@ -177,3 +177,10 @@ def test_a_script_in_a_clone_finds_the_folders_that_only_an_installation_maps(mp
     clone, libraries = Path(__file__).parents[2], Path(np.__file__).parents[1]
     code = "from synchro.predicates import converged; import synchro.apps"
     mpi.command(sys.executable, "-S", "-c", code, env={"PYTHONPATH": f"{clone}:{libraries}"}).finish()
+
+
+def test_a_single_process_and_a_command_show_the_programs_frames_alone(mpi):
+    (mpi.folder / "mine.py").write_text(f"{HEAD}    app.report(residul=0.5)\n\napp.run(main)\n")
+    (mpi.folder / "rules.py").write_text("import missing")
+    assert mpi.command(sys.executable, "mine.py").finish(1).stderr.count("File ") == 2
+    assert mpi.command(*SYNCHRO, "hub", "--predicates", "rules.py").finish(1).stderr.count("File ") == 1
