@@ -3,6 +3,8 @@
 import contextlib
 import os
 import sys
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from synchro.flow import values
@@ -14,14 +16,34 @@ if TYPE_CHECKING:
 CALL, RESULT = "call", "result"
 
 
-def prepare(call: "Call", folder: str) -> list[str]:
-    """Writes the call, and gives the command that carries it out."""
-    data = values.pickled([os.path.abspath(each) for each in sys.path])
-    data += values.pickled((call.function, call.arguments, dict(call.keywords)))
+def prepare(call: "Call", folder: str) -> tuple[list[str], dict[str, str]]:
+    """Writes the call. Gives the command that carries it out, and the modules that may be imported ahead of it."""
+    path = tuple(each if each.startswith("/") else os.path.abspath(each) for each in map(os.fspath, sys.path))
+    data = values.pickled((call.function, call.arguments, dict(call.keywords)))
     os.makedirs(folder, exist_ok=True)
-    with contextlib.suppress(FileExistsError), open(f"{folder}/{CALL}", "xb") as file:  # or a job is reading it
-        file.write(data)
-    return [sys.executable, "-P", "-m", "synchro.flow.calling", folder]
+    with contextlib.suppress(FileExistsError), open(f"{folder}/{CALL}", "xb") as stream:  # or a job is reading it
+        stream.writelines([_pickled_path(path), data])
+    names = ["cloudpickle", "numpy"] if _needs_numpy(call, data) else ["cloudpickle"]
+    preload = {name: file for name in names if (file := _file_of(name, path))}
+    return [sys.executable, "-P", "-m", "synchro.flow.calling", folder], preload
+
+
+@cache
+def _pickled_path(path: tuple[str, ...]) -> bytes:
+    return values.pickled(path)
+
+
+@cache
+def _file_of(module: str, _path: tuple[str, ...]) -> str | None:
+    return found.origin if (found := find_spec(module)) else None
+
+
+def _needs_numpy(call: "Call", pickled: bytes) -> bool:
+    """A function that touches the environment may mean to set NumPy's threads before it imports it."""
+    if b"environ" in pickled or b"putenv" in pickled:
+        return False
+    numpy, scope = sys.modules.get("numpy"), getattr(call.function, "__globals__", {})
+    return b"numpy" in pickled or bool(numpy and any(each is numpy for each in scope.values()))
 
 
 def result(folder: str) -> Any:
@@ -29,11 +51,10 @@ def result(folder: str) -> Any:
         return values.restore(file.read())
 
 
-def _main(path: str) -> None:
+def main() -> None:
     import pickle
-    from functools import partial
 
-    folder = os.open(path, os.O_RDONLY)  # it stays good when the run is moved
+    folder = os.open(sys.argv[1], os.O_RDONLY)  # it stays good when the run is moved
     opener = partial(os.open, mode=0o666, dir_fd=folder)
     with open(CALL, "rb", opener=opener) as file:
         sys.path[:] = pickle.load(file)
@@ -48,4 +69,4 @@ def _main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1])
+    main()

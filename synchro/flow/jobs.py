@@ -2,36 +2,57 @@
 
 import os
 import re
+import time
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from synchro.core.errors import SynchroError
 from synchro.flow import calling
+from synchro.flow.net import FlowError
 from synchro.flow.work import Call, Command, Outcome, Process
 from synchro.launchers import Ended, Job
 
 ATTEMPTS, WORK = "attempts", "work"
-_SAFE = re.compile(r"[\w+=,-][\w.+=,-]{0,99}(/[\w+=,-][\w.+=,-]{0,99}){0,8}", re.ASCII)
+OF_USERS = (Exception, SystemExit)
+"""What a user's function may raise without ending the engine."""
+_SAFE = re.compile(r"[\w+=,-][\w.+=,-]{0,99}", re.ASCII)
+_MAX_LEVELS = 20
 
 
 def stem(activity: str) -> str:
     """The folder of an attempt, without its number. It follows from the name alone, so that a job can be found
     again even if the record of its start is lost."""
-    if _SAFE.fullmatch(activity):
-        return f"{ATTEMPTS}/{activity}"
-    plain = re.sub(r"[^\w+=,-]+", "_", activity, flags=re.ASCII)[-100:]
-    return f"{ATTEMPTS}/{plain}~{zlib.crc32(activity.encode(errors='surrogatepass')):08x}"
+    return "/".join([ATTEMPTS, *map(_safe, activity.split("/", _MAX_LEVELS))])
+
+
+def _safe(name: str) -> str:
+    if _SAFE.fullmatch(name):
+        return name
+    plain = re.sub(r"[^\w+=,-]+", "_", name, flags=re.ASCII)[-100:]
+    return f"{plain}~{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
 
 
 def private_folder(attempt: str) -> str:
     return WORK + attempt.removeprefix(ATTEMPTS).rpartition("@")[0]
 
 
+def set_aside(run_folder: Path, case: str) -> None:
+    """Renames the private folders of the activities in a case."""
+    if (folder := run_folder / private_folder(f"{stem(case)}@")).exists():
+        try:
+            folder.rename(f"{folder}@{time.time_ns()}")
+        except OSError as error:
+            raise FlowError(f"cannot rename {folder}, which another case needs: {error.strerror}") from None
+
+
 def describe(work: Process, name: str, attempt: str, run: str, base: str, env: Mapping[str, str]) -> Job:
     """`attempt` is relative to the folder `run`, and the work's paths to `base`."""
     folder, cwd = f"{run}/{attempt}", os.path.join(base, work.cwd) if work.cwd else base
+    more: dict[str, Any] = dict(work.options or {})
     if isinstance(work, Call):
-        command = calling.prepare(work, folder)
+        command, more["preload"] = calling.prepare(work, folder)
     else:
         assert isinstance(work, Command)
         command = list(work.argv)
@@ -43,7 +64,6 @@ def describe(work: Process, name: str, attempt: str, run: str, base: str, env: M
     def outside(path: str) -> str:
         return path if "://" in path else os.path.join(base, path)
 
-    more: dict[str, Any] = dict(work.options or {})
     if work.inputs:
         more["stage_in"] = [(outside(source), target) for target, source in work.inputs.items()]
     if work.outputs:
@@ -79,8 +99,6 @@ def _last_words(log: str) -> str:
 
 def explain(error: BaseException) -> str:
     """One line. For an error in the user's code, it says where."""
-    from synchro.core.errors import SynchroError
-
     if isinstance(error, SynchroError):
         return str(error)
     where, trace, ours = "", error.__traceback__, os.path.dirname(os.path.dirname(__file__))
@@ -90,4 +108,6 @@ def explain(error: BaseException) -> str:
         ):
             where = f" ({os.path.basename(file)}, line {trace.tb_lineno})"
         trace = trace.tb_next
-    return f"{type(error).__name__}: {error}{where}"
+    stand_in = isinstance(error, ValueError) and "embedded null" in str(error)
+    advice = "; a path with a value of the run in it can be used only by an activity" * stand_in
+    return f"{type(error).__name__}: {error}{advice}{where}"

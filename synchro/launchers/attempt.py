@@ -8,16 +8,18 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Generator, Sequence
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from synchro.launchers import processes, record
 from synchro.launchers.job import Job, LaunchError, StrPath
 from synchro.launchers.processes import Family
 from synchro.launchers.site import Site
 
+if TYPE_CHECKING:
+    from synchro.launchers.forking import Template, Templates
+
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND  # appending lets two streams share a file
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 _STAGING_LOG = "staging"
 
 Life = Generator[float, None, None]
@@ -68,17 +70,18 @@ class Kept:
 
 
 class Attempt(Kept):
-    def __init__(self, job: Job, site: Site, group: list["Attempt"]) -> None:
+    def __init__(self, job: Job, site: Site, group: list["Attempt"], templates: Callable[[], "Templates"]) -> None:
         super().__init__(job)
         self.folder = -1
         self.claimed = False
         self._site = site
         self._group = group
+        self._templates = templates
         self._mark = site.new_mark()
         self._cwd: int | None = None
-        self._status = 0
+        self._status: int | None = 0
         self._step = False
-        self._ready = False
+        self._ready = self._suspended = False
         self._limit = math.inf
         self._orders_read = 0
         self._facts: record.Entry = {}
@@ -87,7 +90,9 @@ class Attempt(Kept):
     def advance(self) -> None:
         self.due = next(self._life, math.inf)
 
-    def reaped(self, status: int) -> None:
+    def reaped(self, status: int | None) -> None:
+        if status is None:
+            self._verdict = self._verdict or {"state": "unknown", "reason": "the process that forked it died with it"}
         self.pid, self._status, self.due = None, status, 0
 
     def look_for_orders(self) -> None:
@@ -103,6 +108,8 @@ class Attempt(Kept):
             self._kill_at = min(self._kill_at, time.monotonic() + self.job.grace)
 
     def send_signal(self, number: int) -> None:
+        if number in (signal.SIGSTOP, signal.SIGCONT):  # it may not have a process yet
+            self._suspended = number == signal.SIGSTOP
         if not (self._step and self._site.signal_step(self._mark, number)):
             super().send_signal(number)
 
@@ -175,7 +182,18 @@ class Attempt(Kept):
         assert self._cwd is not None
         os.fchdir(self._cwd)
         command, environment, self._step = self._site.command(self.job, self._mark)
-        self._spawn(command, environment, self._open_streams())
+        template = None
+        if self.job.preload is not None and command is self.job.command and sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                template = self._templates().find(self.job, environment)
+        if template and not (template.ready or template.closed):
+            template.waiting.append(lambda: setattr(self, "due", 0))
+            while not (template.ready or template.closed or self._verdict):
+                yield math.inf
+            if self._verdict:
+                return
+            os.fchdir(self._cwd)
+        self._spawn(command, environment, self._open_streams(), template)
         self._facts["started"] = time.time()
         if self.job.wall_time is not None:
             self._limit = time.monotonic() + self.job.wall_time
@@ -217,18 +235,20 @@ class Attempt(Kept):
             raise LaunchError(f"cannot open {error.filename} as {name}: {error.strerror}") from None
         return opened
 
-    def _spawn(self, command: Sequence[Any], environment: dict[bytes, bytes], streams: list[int]) -> None:
-        actions = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
+    def _spawn(
+        self,
+        command: Sequence[Any],
+        environment: dict[bytes, bytes],
+        streams: list[int],
+        template: "Template | None" = None,
+    ) -> None:
+        assert self._cwd is not None
         try:
-            self.pid = os.posix_spawnp(
-                command[0],
-                list(command),
-                environment,
-                file_actions=actions,
-                setsid=True,
-                setsigdef=_DEFAULT_SIGNALS,
-                setsigmask=self._site.blocked_signals(command) if self.job.ranks else (),
-            )
+            if template and (pid := template.fork(self.job, environment, [*streams, self._cwd])):
+                self.pid, template.forks[pid] = pid, self.reaped
+            else:
+                blocked = self._site.blocked_signals(command) if self.job.ranks else ()
+                self.pid = processes.spawn(command, environment, streams, blocked)
         except OSError as error:
             raise LaunchError(f"cannot start {command[0]}: {_why_not(command[0], error)}") from None
         finally:
@@ -237,6 +257,8 @@ class Attempt(Kept):
         self._family = Family(self._mark, self.pid)
         with contextlib.suppress(OSError):
             record.append(self.folder, record.ATTEMPT, {"pid": self.pid, "seen": processes.clock()}, 0)
+        if self._suspended:
+            self.send_signal(signal.SIGSTOP)
 
     def _follow(self) -> Life:
         """Waits until the process has ended, and whatever it left behind."""
@@ -247,7 +269,7 @@ class Attempt(Kept):
                 self.time_out()
             yield self._kill_at if self._verdict else self._limit
         # The search costs more than a short job, so it needs a reason.
-        if self._verdict or self.job.ranks or not 0 <= self._status < 128 or _has_members(group):
+        if self._verdict or self.job.ranks or self._status not in range(128) or _has_members(group):
             while self.pid or family.alive():
                 if self._kill_at == math.inf:
                     self._terminate(self.job.grace)

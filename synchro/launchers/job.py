@@ -65,6 +65,9 @@ class Job:
     """Likewise, after it has exited with status 0."""
     name: str | None = None
     """For messages, and the scheduler's queue."""
+    preload: Mapping[str, str] | None = None
+    """Says that the command is `python -P -m MODULE ...`, and that all it does is to call the module's `main()`.
+    The job may then be a fork of a process that has imported it, and these modules if they are in these files."""
 
     def __post_init__(self) -> None:
         if isinstance(self.command, str | bytes | os.PathLike) or not self.command:
@@ -90,6 +93,8 @@ class Job:
         for pair in (*self.stage_in, *self.stage_out):
             if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(end, _PATHS) for end in pair)):
                 raise LaunchError(f"{self} is to stage {pair!r}; give pairs of a source and a target")
+        if self.preload is not None and (len(self.command) < 4 or list(self.command[1:3]) != ["-P", "-m"]):
+            raise LaunchError(f"{self} has modules to preload, so its command must be python -P -m MODULE")
         self.folder = os.path.abspath(self.folder)
 
     @property

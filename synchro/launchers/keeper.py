@@ -14,12 +14,16 @@ import signal
 import sys
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from synchro.launchers import record
 from synchro.launchers.adoption import PAUSE, Adopted
 from synchro.launchers.attempt import Attempt, Kept
 from synchro.launchers.job import Job
 from synchro.launchers.site import Site
+
+if TYPE_CHECKING:
+    from synchro.launchers.forking import Templates
 
 HEARTBEAT = 10
 
@@ -37,6 +41,7 @@ class Keeper:
         self.deadline = math.inf
         """The monotonic time at which its allocation ends."""
         self._site = site
+        self._templates: Templates | None = None
         self._free = self._cores = cores
         self._fresh = True
         self._told_to_end = self._warned = False
@@ -99,10 +104,21 @@ class Keeper:
         self._fresh = False
         group: list[Attempt] = []
         for job in jobs:
-            group.append(Attempt(job, self._site, group))
+            group.append(Attempt(job, self._site, group, self._need_templates))
             self.kept[str(job.folder)] = group[-1]
             self._free -= job.width
         return group
+
+    def _need_templates(self) -> "Templates":
+        if not self._templates:
+            from synchro.launchers.forking import Templates
+
+            self._templates = Templates(self.watch)
+        return self._templates
+
+    def close(self) -> None:
+        if self._templates:
+            self._templates.close()
 
     def stop(self, state: str, reason: str, grace: float | None = None) -> None:
         """Those that wait are left unclaimed."""
@@ -117,11 +133,15 @@ class Keeper:
 
     def work(self) -> None:
         """Does whatever is due."""
+        if self._templates:
+            self._templates.listen()
         with contextlib.suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 for kept in self.kept.values():
                     if kept.pid == child[0] and isinstance(kept, Attempt):
                         kept.reaped(os.waitstatus_to_exitcode(child[1]))
+                if self._templates:
+                    self._templates.reaped(child[0])
         self._heed_signals()
         self.admit()
         now = time.monotonic()
@@ -225,7 +245,8 @@ def serve(caller: int, replies: int, survive: bool, site: Site, cores: float) ->
         keeper.ends.clear()
         keeper.watch(replies, select.POLLOUT if attached and unsent else 0)
         if keeper.evicted and not keeper.kept:  # its caller hires another
-            return
+            break
+    keeper.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Finds and signals all the processes of a job on this host, whatever groups and sessions they have made."""
+"""Starts, finds and signals all the processes of a job on this host, whatever groups and sessions they have made."""
 
 import contextlib
 import os
@@ -7,9 +7,9 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from synchro.launchers.environment import RANK_MARKS
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MARKS = "SYNCHRO_ATTEMPTS"
 """Inherited by every process of a job. It names the attempt, after those that it runs inside."""
 
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 _SEGMENT = r"(?m) (/dev/shm/mpich_\w+)$"
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
 
@@ -39,6 +40,21 @@ def clock() -> float:
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.time()
+
+
+def spawn(
+    command: Sequence[Any], environment: dict[bytes, bytes], descriptors: Sequence[int], blocked: Iterable[int] = ()
+) -> int:
+    """Starts it in a session of its own, with those descriptors as its 0, 1, 2 and so on."""
+    return os.posix_spawnp(
+        command[0],
+        list(command),
+        environment,
+        file_actions=[(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(descriptors)],
+        setsid=True,
+        setsigdef=_DEFAULT_SIGNALS,
+        setsigmask=blocked,
+    )
 
 
 def lives(pid: int, seen: float) -> bool:

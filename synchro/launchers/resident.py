@@ -46,6 +46,7 @@ def reside(path: str) -> None:
         # Those that wait while nothing runs need more time than is left.
         if not keeper.kept and (keeper.evicted or keeper.waiting or now >= active + idle):
             record.post(folder, record.OUTBOX, [{"closed": True}])
+            keeper.close()
             return
         keeper.sleep(record.pause(now - active))
 
