@@ -42,8 +42,10 @@ def best_value(field: str = "best", sense: str = "min", signal: str = "bound") -
 
     @predicate(on="observed", watch=watch, latest=True, name="best_value")
     def act(state: State, control: Control) -> None:
-        if control.watched is not None:
-            control.signal(signal, control.watched, retain=True)
+        if (best := control.watched) is not None:
+            if (earlier := control.inherited(signal)) is not None:
+                best = better(earlier, best)
+            control.signal(signal, best, retain=True)
 
     return act
 

@@ -69,3 +69,5 @@ if not os.path.isdir(os.path.join(__path__[0], "predicates")):
     __path__.append(os.path.dirname(__path__[0]))
 
 abort_on_uncaught_exceptions()
+if os.environ.get("SYNCHRO_HUB"):  # now, since the program may change its directory before it joins
+    os.environ["SYNCHRO_HUB"] = os.path.abspath(os.environ["SYNCHRO_HUB"])

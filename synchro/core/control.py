@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 MAX_NAME = 256
 MAX_MESSAGE = 128 << 20
+INHERITED = "synchro.inherited"
+"""Among the given facts: the name, targets and data of each signal that a hub retained before its restart."""
 Targets = int | str | Iterable[int] | Iterable[str] | None
 
 
@@ -104,6 +106,12 @@ class Control:
         if name not in given:
             given[name] = codec.decode(codec.encode(read()))
         return given[name]
+
+    def inherited(self, name: str) -> Any:
+        """At a hub that was restarted: the data that this signal to the predicate's region had retained, or None."""
+        attachment = self._attachment
+        wanted = [attachment.predicate.signals.get(name, name), None if attachment.open else attachment.members]
+        return next((data for *key, data in self._synchronizer.given.get(INHERITED, ()) if key == wanted), None)
 
     def report(self, /, **fields: Any) -> None:
         """Reports this program's state to its hub; does nothing without one."""

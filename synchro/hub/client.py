@@ -52,6 +52,9 @@ class Client:
         self._channel = Channel()
         self._schema = Schema({})
         self._values: dict[str, Any] = {}
+        self._services: set[str] = set()
+        """Those that a hub on this file has offered."""
+        self._used: set[str] = set()
         self._stamp = 0
         self._welcomed = False
         self._polled, self._unreached = monotonic(), 0.0
@@ -99,6 +102,18 @@ class Client:
     def send(self, *parts: Any) -> None:
         self.held_until = 0.0
         self._put(protocol.message(*parts))
+
+    def tell(self, name: str, encoded: bytes) -> None:
+        self.send(protocol.TELL, name, encoded)
+        if name in self._services and name not in self._used:
+            self._used.add(name)
+            self._check_services()
+
+    def _check_services(self) -> None:
+        """An answer that the earlier hub owed would never come."""
+        if missing := self._used - self.welcome["services"].keys():
+            self.send(protocol.LEAVE, "failed")
+            self.refusal = self.refusal or f'it was started again, and no longer serves "{min(missing)}"'
 
     def stamp(self, time: int) -> int:
         """`time`, or just after the last stamp if that is later."""
@@ -239,3 +254,5 @@ class Client:
         self._channel.acknowledge(welcome["received"])
         self._channel.rewind()
         self._welcomed = True
+        self._services.update(welcome["services"])
+        self._check_services()

@@ -46,6 +46,7 @@ class Hub:
     bind       the address to listen on, and `advertise` the one at which members reach it, if that is another
     patience   seconds out of reach after which a member counts as failed, and a member counts the hub as lost
     record     a folder to record reports and signals in
+    take_back  False begins afresh, and refuses the members of an earlier hub on this file
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Hub:
         port: int = 0,
         patience: float = 60,
         record: str | os.PathLike[str] | None = None,
+        take_back: bool = True,
     ) -> None:
         if not 0.1 <= patience <= keys.MAX_PATIENCE:
             raise ValueError(f"patience is between 0.1 and {keys.MAX_PATIENCE} seconds, not {patience!r}")
@@ -75,9 +77,12 @@ class Hub:
         self._predicates = load(as_sources(predicates))
         core = partial(OpenSynchronizer, members, state, self._predicates, regions, start=hosts.now(), shelve=Shelf())
         self._members = Members(core, self._act)
+        self._members.take_back = take_back
         self._core = self._members.core
         self.status = self._members.status
         """For each member: "expected", "running", "finished", "checkpointed" or "failed"."""
+        self.returned = self._members.returned
+        """The running members that had joined an earlier hub on this file."""
         self._bind, self._host, self._port, self._record = bind, advertise or bind, port, record
         self._gate: Gate | None = None
         self._listeners: dict[str, list[Callable[[str, Any], object]]] = {}
@@ -94,7 +99,8 @@ class Hub:
         with ExitStack() as stack:
             if self.file.exists():
                 keys.load(self.file, keys.Ticket)  # so that no other file is overwritten
-            register = members.register = Register(self.file.with_name(self.file.name + ".members"))
+            path = self.file.with_name(self.file.name + ".members")
+            register = members.register = Register(path, afresh=not members.take_back)
             stack.callback(lambda: register.close(over=not (members.running or self._awaited())))
             secrets = keys.Secrets.at(self._keys_file)
             # Members that are still running know only the earlier port. Without them, any other will do too.
@@ -147,6 +153,7 @@ class Hub:
         if register.earlier:
             say(f"the hub on {self.file.name} was interrupted, and takes back {', '.join(self._awaited())[:200]}")
             self._members.restore(register.earlier)
+            self._members.inherit(register.retained)
             self._timers += [_Timer(monotonic() + self.patience + 2, inf, give_up), _Timer(0, inf, bury)]
 
     @property
@@ -189,6 +196,7 @@ class Hub:
                 timer.act()
         while members.events:
             members.evaluate()
+        members.save()
         gate.acknowledge()
 
     def _open(self) -> Gate:

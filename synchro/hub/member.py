@@ -75,7 +75,7 @@ class Member:
         """Sends a message to the hub's listener of that name."""
         told = message(name, data)
         with self._changed:
-            self._room().send(protocol.TELL, told.name, told.encoded)
+            self._room().tell(told.name, told.encoded)
             self._wake()
 
     def on(self, name: str) -> Callable[[Handler], Handler]:

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
+from synchro.core import codec
+from synchro.core.control import INHERITED
 from synchro.core.events import Ask, Command, Depart, Event, Join, Notice, Signal
 from synchro.core.roster import OpenSynchronizer, check_member
 from synchro.core.rows import Unpacker
 from synchro.hub import protocol
 from synchro.hub.gate import Attempt, Gate, Refusal, malformed
 from synchro.hub.intake import Intake
-from synchro.hub.register import Entry, Register
+from synchro.hub.register import Entry, Register, Retained
 from synchro.recording.writer import Recorder
 from synchro.system import hosts
 from synchro.system.failure import say
@@ -25,17 +27,20 @@ class Members:
 
     gate: Gate
     register: Register
+    take_back = True
 
     def __init__(self, make_core: Callable[..., OpenSynchronizer], act: Callable[[Attempt, list[Any]], None]) -> None:
         self.core = make_core(emit=self._emit)
         self.status: dict[str, str] = dict.fromkeys(self.core.names, "expected")
         self.running: dict[str, Intake] = {}
+        self.returned: set[str] = set()
         self.watchers: list[Callable[[str, str], object]] = []
         self.events: list[Event] = []
         self.recorder: Recorder | None = None
         self._act = act
         self._attempts: Counter[str] = Counter()
         self._retained: dict[tuple[str, object], Signal] = {}
+        self._unsaved: list[Signal] = []
         self._pace = 0.0
 
     def evaluate(self) -> None:
@@ -63,9 +68,26 @@ class Members:
                 self.events += [Join(members[name]), report, Depart(members[name], entry.status == "failed")]
                 self.status[name] = entry.status
 
+    def inherit(self, signals: list[Retained]) -> None:
+        """Retains what the hub retained before a restart, and lets predicates look it up."""
+        for age, (name, names, encoded) in enumerate(signals, -len(signals)):
+            to = None if names is None else tuple(sorted(map(self.core.enrol, names)))
+            signal = Signal(name, None, to or (), age, encoded, everyone=to is None)
+            self._retained.setdefault((name, signal.everyone or signal.to), signal)
+            self.core.given.setdefault(INHERITED, []).append([name, to, codec.decode(encoded)])
+
+    def save(self) -> None:
+        """Call before reports are acknowledged, since they may live on only in a retained signal."""
+        for signal in self._unsaved:
+            to = None if signal.everyone else tuple(self.core.names[member] for member in signal.to)
+            self.register.retain(Retained(signal.name, to, signal.encoded))
+        self._unsaved.clear()
+
     def admit(self, attempt: Attempt, hello: dict[str, Any]) -> None:
         if attempt.name is None:
             return
+        if hello["epoch"] and not self.take_back:
+            raise Refusal("it belongs to an earlier run")
         with malformed:
             check_member(attempt.name)
         name = attempt.name = self._free_name(attempt, attempt.name, hello["insist"])
@@ -77,10 +99,13 @@ class Members:
         earlier = self.register.earlier.pop(name, None)
         back = earlier and tuple(earlier.process) == attempt.process and hello["epoch"]
         attempt.number = self._attempts[name] = self._attempts[name] + (not back)
+        if hello["epoch"]:
+            self.returned.add(name)
         foreign = hello["clock"] != hosts.here().clock
         self.running[name] = Intake(attempt, member, self.core.schema, foreign)
         self._set_pace(member)
-        latest = {each.name: each for each in self._retained.values() if each.everyone or member in each.to}
+        in_order = sorted(self._retained.values(), key=lambda signal: signal.number)
+        latest = {each.name: each for each in in_order if each.everyone or member in each.to}
         for signal in sorted(latest.values(), key=lambda signal: signal.number):
             self._send([member], protocol.message(protocol.SIGNAL, signal.name, signal.encoded, 0))
         self.events.append(Join(member, (hello["time"], hello["asked"], hosts.now()) if foreign else None))
@@ -130,6 +155,7 @@ class Members:
             say(f"{name} has failed: {reason}")
         member, intake = self.core.enrol(name), self.running.pop(name, None)
         self.register.earlier.pop(name, None)
+        self.returned.discard(name)
         self.events += [Join(member)] * (not intake) + [Depart(member, ending == "failed")]
         self._set_status(name, Entry(ending, self._attempts[name], (), intake.values if intake else {}))
 
@@ -144,9 +170,8 @@ class Members:
             number = command.number * (command.acknowledge or bool(self.recorder))
             self._send(command.to, protocol.message(protocol.SIGNAL, command.name, command.encoded, number))
             if command.retain:
-                key = (command.name, command.everyone or command.to)
-                self._retained.pop(key, None)  # to keep them in the order in which they were sent
-                self._retained[key] = command
+                self._retained[command.name, command.everyone or command.to] = command
+                self._unsaved.append(command)
             if self.recorder:
                 self.recorder.signal(self.core.now, command)
         elif isinstance(command, Ask):

@@ -1,4 +1,4 @@
-"""Who a hub's members are and how they ended, on disk, so that a restarted hub knows whom to expect."""
+"""What a restarted hub needs, on disk: who its members are, how they ended, and its retained signals."""
 
 import contextlib
 import fcntl
@@ -11,6 +11,8 @@ from synchro.system import hosts
 from synchro.system.failure import say
 
 FILE = Format("register", version=1)
+SLACK = 1 << 20
+"""Bytes by which outdated records may outweigh the others, before the file is written afresh."""
 
 
 class Entry(NamedTuple):
@@ -21,11 +23,19 @@ class Entry(NamedTuple):
     """Its last ones, once it has ended."""
 
 
+class Retained(NamedTuple):
+    name: str
+    to: tuple[str, ...] | None
+    encoded: bytes
+
+
 class Register:
     """It is locked while its hub runs."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, afresh: bool) -> None:
         self._path = path
+        self._latest: dict[object, bytes] = {}
+        self._size = self._outdated = 0
         try:
             path.touch(0o600)
             self._file = path.open("ab", buffering=0)
@@ -33,16 +43,23 @@ class Register:
             raise HubError(f"cannot write {path}: {error.strerror}") from None
         try:
             self._lock()
-            self.earlier = {record[0]: Entry(*record[1:]) for record, _ in FILE.records(path)}
-            """What an interrupted hub left, if any of its members may still be running."""
+            records = [] if afresh else [record for record, _ in FILE.records(path)]
         except (StorageError, HubError) as error:
             self._file.close()
             raise HubError(str(error)) from None
+        self.earlier = {name: Entry(*rest) for name, *rest in records if name is not None}
+        """What an interrupted hub left, if any of its members may still be running; likewise `retained`."""
+        signals = [Retained(*rest) for name, *rest in records if name is None]
+        last = {signal[:2]: signal for signal in signals}
+        self.retained = [signal for signal in signals if last[signal[:2]] is signal]
         running = [entry for entry in self.earlier.values() if entry.status == "running"]
         if all(hosts.has_ended(hosts.Process(*entry.process)) for entry in running):
-            self.earlier = {}
-        self._file.truncate(0)  # also of a torn last record
-        self._write([FILE.title, *(piece for name, entry in self.earlier.items() for piece in frame([name, *entry]))])
+            self.earlier, self.retained = {}, []
+        self._write(FILE.title, afresh=True)  # also for a torn last record
+        for name, entry in self.earlier.items():
+            self.note(name, entry)
+        for signal in self.retained:
+            self.retain(signal)
 
     def _lock(self) -> None:
         try:
@@ -53,13 +70,28 @@ class Register:
             pass
 
     def note(self, name: str, entry: Entry) -> None:
-        self._write(frame([name, *entry]))
+        self._put(name, [name, *entry])
 
-    def _write(self, pieces: list[bytes]) -> None:
+    def retain(self, signal: Retained) -> None:
+        self._put(signal[:2], [None, *signal])
+
+    def _put(self, key: object, record: list[Any]) -> None:
+        self._outdated += len(self._latest.pop(key, b""))
+        self._latest[key] = data = b"".join(frame(record))
+        self._size += len(data)
+        if 2 * self._outdated > self._size + SLACK:
+            self._size, self._outdated = self._size - self._outdated, 0
+            self._write(b"".join([FILE.title, *self._latest.values()]), afresh=True)
+        else:
+            self._write(data)
+
+    def _write(self, data: bytes, afresh: bool = False) -> None:
         if self._file.closed:
             return
         try:
-            self._file.write(b"".join(pieces))
+            if afresh:
+                self._file.truncate(0)
+            self._file.write(data)
         except OSError as error:
             say(f"cannot write {self._path} ({error.strerror}), so a restarted hub will not know all its members")
             self._file.close()

@@ -58,7 +58,7 @@ class Uplink:
             if kind == protocol.REPORT:
                 client.report(time, first)
             elif kind == protocol.TELL:
-                client.send(kind, first, second)
+                client.tell(first, second)
             else:
                 client.send(kind, client.stamp(time), first)
         if messages := client.poll():

@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -348,3 +349,38 @@ def test_a_program_that_cannot_reach_the_advertised_address_names_it(mpi):
     job = mpi.run(lambda: synchro.App({}).run(print), env={"SYNCHRO_HUB": "hub.json"}, status="failure")
     assert "the hub at tcp://127.0.0.2:" in job.stderr
     assert "Traceback" not in job.stderr
+
+
+def test_a_restarted_hub_keeps_its_retained_signals_and_the_best_value_ever_reported(tmp_path):
+    def hub_again(**options):
+        return serving(tmp_path, {"best": 99.0}, synchro.predicates.best_value(), **options)
+
+    with contextlib.ExitStack() as members:
+        with hub_again() as hub:
+            early = members.enter_context(Member("early", hub.file))
+            early.report(best=1.0)
+            assert early.wait("bound", DEADLINE) == 1
+            early.report(best=5.0)
+            for n in range(40):  # enough to have the file written afresh
+                send_signal(hub.file, "mode", (n, bytes(100_000)), retain=True)
+            send_signal(hub.file, "private", to="early", retain=True)
+            assert (tmp_path / "hub.json.members").stat().st_size < 2 << 20
+        with hub_again() as hub:
+            until(lambda: hub.statistics["signals"])
+            with Member("late", hub.file) as late:
+                assert (late.wait("bound", DEADLINE), late.wait("mode", DEADLINE)[0]) == (1, 39)
+                late.report(best=0.5)
+                assert late.wait("bound", DEADLINE) == 0.5
+                with pytest.raises(TimeoutError):
+                    late.wait("private", 0)
+        with hub_again(take_back=False) as hub:
+            with pytest.raises(synchro.HubError, match="belongs to an earlier run"):
+                early.wait("never", DEADLINE)
+            assert (hub.status, hub.statistics["signals"]) == ({}, 0)
+
+
+def test_a_program_may_change_its_directory_before_it_joins(mpi):
+    code = "import os, synchro; os.chdir('/'); app = synchro.App({}); app.run(lambda comm: app.tell('note', 1))"
+    with serving(mpi.folder, {}) as hub:
+        mpi.command(sys.executable, "-c", code, env={"SYNCHRO_HUB": "hub.json"}).finish()
+    assert [data for _, data in hub.told] == [1]
