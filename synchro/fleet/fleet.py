@@ -57,7 +57,7 @@ class Fleet:
         self.programs: dict[str, Program] = {}
         self.folder = Path(folder).absolute()
         attached = [self._attach(each) for each in load(as_sources(predicates))]
-        self.hub = Hub(state or {}, attached, file=self.folder / "hub.json", **options)
+        self.hub = Hub(state or {}, attached, file=self.folder / "hub.json", take_back=False, **options)
         self._launchers = {self._room.known(name).name: each for name, each in (launchers or {}).items()}
         for resource in self.resources.values():
             check_launcher(resource.launcher)
@@ -137,6 +137,10 @@ class Fleet:
     def free(self, resource: str, without: str | None = None) -> float:
         """Its cores that no program holds or is moving to, apart from the program `without`."""
         return self._room.free(resource, self._program(without) if without else None)
+
+    def room_for(self, name: str, resource: str) -> float:
+        """The most workers that the program could have there now."""
+        return self._room.most_workers(self._program(name), resource)
 
     def idle(self) -> list[str]:
         """The resources that no program is on or is moving to."""

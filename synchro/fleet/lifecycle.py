@@ -10,7 +10,7 @@ from synchro.fleet.program import Place, Program
 from synchro.fleet.room import Room
 from synchro.fleet.spare import Spare
 from synchro.hub import Hub
-from synchro.launchers import Ended, Job, Launcher
+from synchro.launchers import Ended, Job, Launcher, record
 from synchro.system.failure import say
 
 LAST_WORDS = 5
@@ -30,6 +30,8 @@ class Attempt:
     """Where the program was before it moved here."""
     spare: Spare | None = None
     began: float = field(default_factory=monotonic)
+    started: float = math.inf
+    """When it was first seen to have left the scheduler's queue."""
     joined: float = math.inf
     due: float = math.inf
     """When the fleet stops waiting for it to obey."""
@@ -80,7 +82,9 @@ class Lifecycle:
         env = {"SYNCHRO_HUB": str(self._hub.file), "SYNCHRO_NAME": program.name, "SYNCHRO_RESOURCE": place.resource}
         folder = program.folder / str(earlier + (not leftover))
         job = program.job(self._room.resources[place.resource], place.workers, folder, env)
-        attempt = Attempt(job, self._launchers[place.resource], leftover)
+        # Only a launcher of the kind that started a job can end it.
+        launcher = self._launchers.get(program.last_resource() if leftover else place.resource)
+        attempt = Attempt(job, launcher or self._launchers[place.resource], leftover)
         if leftover:  # two attempts at once would write to one checkpoint
             attempt.launcher.adopt(job)
             attempt.launcher.cancel(job)
@@ -89,6 +93,7 @@ class Lifecycle:
             if attempt.home and program.checkpoint:
                 attempt.spare = Spare(program.checkpoint)
                 job.stage_in = attempt.spare.staging()
+            program.note_resource(place.resource)
             attempt.launcher.start(job)
             program.history.append(place)
         self.attempts[program], self._by_job[job] = attempt, program
@@ -99,6 +104,8 @@ class Lifecycle:
         self._room.hold(program, program.place, target)
         if attempt.joined < math.inf:
             self._ask(program, "checkpoint")
+        else:  # it is asked when it joins, which it may never do
+            attempt.due = monotonic() + self._obey_within
 
     def resume(self, program: Program, target: Place) -> None:
         """For one that has no attempt under way."""
@@ -140,6 +147,9 @@ class Lifecycle:
 
     def tick(self) -> None:
         now = monotonic()
+        for program, attempt in self.attempts.items():
+            if program.status == "starting" and not attempt.leftover:
+                self._await_joining(program, attempt, now)
         for program, attempt in [each for each in self.attempts.items() if each[1].due <= now]:
             attempt.due = math.inf
             if attempt.lost:
@@ -149,9 +159,21 @@ class Lifecycle:
                 attempt.launcher.cancel(attempt.job)
             else:  # killing it would lose its work
                 say(f"{program.name} has not checkpointed within {self._obey_within:g} s, so it stays where it is")
-                program.status, program.target, program.ignores = "running", None, True
+                program.ignores = attempt.joined < math.inf
+                program.status, program.target = "running" if program.ignores else "starting", None
                 self._room.hold(program, program.place)
                 self.admit()
+
+    def _await_joining(self, program: Program, attempt: Attempt, now: float) -> None:
+        """It is left to run, since it may only be slow to set itself up."""
+        if attempt.started == math.inf and Path(attempt.job.folder, record.ATTEMPT).exists():
+            attempt.started = now
+        if now - attempt.started > self._hub.patience:
+            program.status = "running"
+            say(
+                f"{program.name} has run for {self._hub.patience:g} s and has not joined the fleet's hub. It cannot be "
+                "steered until it calls App.run, or enters a Member"
+            )
 
     def ended(self, ended: Ended) -> None:
         program = self._by_job.pop(ended.job)

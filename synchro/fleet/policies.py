@@ -89,8 +89,7 @@ def _options(fleet: Fleet, program: Program, pace: Pace) -> Iterator[tuple[float
     """A rate that was measured beats an estimate, so a move that disappoints is undone, and not repeated."""
     here = program.history[-1]
     for name, resource in fleet.resources.items():
-        most = int(min((program.max_workers or here.workers) * program.cores, fleet.free(name, program.name)))
-        most //= program.cores
+        most = int(min(program.max_workers or here.workers, fleet.room_for(program.name, name)))
         if name in program.avoid or most < (1 if program.max_workers else here.workers):
             continue
         tried = {place: rate for place, rate in pace.rates.items() if place.resource == name and place.workers <= most}

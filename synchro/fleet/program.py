@@ -1,5 +1,6 @@
 """A program of a fleet: how it is started, where it runs, and what has become of it."""
 
+import contextlib
 import math
 import os
 import re
@@ -110,6 +111,16 @@ class Program:
         if self.mpi:
             return job
         return replace(job, ranks=None, env={k: v for k, v in job.env.items() if k != "SYNCHRO_WORLD_SIZE"})
+
+    def note_resource(self, name: str) -> None:
+        """For a later fleet in the same folder."""
+        with contextlib.suppress(OSError):  # the launcher fails too, and says why
+            self.folder.mkdir(exist_ok=True)
+            (self.folder / "resource").write_text(name, "utf-8")
+
+    def last_resource(self) -> str:
+        path = self.folder / "resource"
+        return path.read_text("utf-8") if path.is_file() else ""
 
     def attempts_on_disk(self) -> int:
         """The number of its last folder, which may be from an earlier run of the fleet."""

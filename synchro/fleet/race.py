@@ -1,10 +1,12 @@
 """The hub's side of a race: hands out parameters, and stops the simulations that fall behind."""
 
 import math
+import uuid
 from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any, TypeVar
 
@@ -79,10 +81,11 @@ class Race:
         self._free: dict[str, None] = {}
         self._at_end: list[Callable[[Entry], object]] = []
         self._at_milestone: list[Callable[[Entry], object]] = []
-        hub.on(runner.READY)(self._ready)
-        hub.on(runner.PASSED)(self._passed)
-        hub.on(runner.ENDED)(self._ended)
+        self._id = hub.services[runner.READY] = uuid.uuid4().hex[:12]
+        for name, act in (runner.READY, self._ready), (runner.PASSED, self._passed), (runner.ENDED, self._ended):
+            hub.on(name)(partial(self._hear, act))
         hub.on_status(self._left)
+        hub.on_status(self._recall)
 
     def add(self, parameters: Any) -> Entry:
         """A further simulation, which starts before the candidates that are left."""
@@ -100,7 +103,7 @@ class Race:
             self._waiting.remove(entry)
             _call(self._at_end, entry)
         elif entry.status == "running":
-            self._hub.signal(runner.STOP, entry.number, to=entry.member)
+            self._signal(entry.member, runner.STOP, entry.number)
             entry.status = "stopping"
 
     def retune(self, entry: Entry | int, parameters: Any) -> None:
@@ -109,7 +112,7 @@ class Race:
         if entry.status in ("waiting", "running"):
             entry.parameters = codec.decode(codec.encode(parameters))
         if entry.status == "running":
-            self._hub.signal(runner.RETUNE, (entry.number, parameters), to=entry.member)
+            self._signal(entry.member, runner.RETUNE, entry.number, parameters)
 
     def on_milestone(self, watcher: Watcher) -> Watcher:
         """Calls `watcher(entry)` when a simulation has passed a milestone, and may go on."""
@@ -150,23 +153,37 @@ class Race:
             if self._waiting:
                 entry = self.running[member] = self._waiting.popleft()
                 entry.status, entry.member, entry.attempts = "running", member, entry.attempts + 1
-                self._hub.signal(runner.START, (entry.number, entry.parameters, self._milestones), to=member)
+                self._signal(member, runner.ORDER, runner.START, entry.number, entry.parameters, self._milestones)
             else:
                 self.done = True
-                self._hub.signal(runner.START, None, to=member)
+                self._signal(member, runner.ORDER, runner.OVER)
 
-    def _ready(self, member: str, _: object) -> None:
-        self._free[member] = None
-        self._deal()
+    def _signal(self, member: str | None, name: str, *parts: Any) -> None:
+        self._hub.signal(name, (self._id, *parts), to=member)
+
+    def _hear(self, act: Callable[..., None], member: str, data: tuple[Any, ...]) -> None:
+        if data[0] == self._id:
+            act(member, *data[1:])
+
+    def _recall(self, member: str, status: str) -> None:
+        """One that has outlived an earlier hub still works for the race that was there, or waits for it."""
+        if status == "running" and member in self._hub.returned:
+            self._signal(member, runner.STOP, None)
+            self._signal(member, runner.ORDER, runner.CALL)
+
+    def _ready(self, member: str) -> None:
+        if member not in self.running:
+            self._free[member] = None
+            self._deal()
 
     def _cost(self, score: float) -> float:
         """Lower is better, and NaN is worst."""
         return math.inf if math.isnan(score) else self._sign * score
 
-    def _passed(self, member: str, data: tuple[float, float]) -> None:
+    def _passed(self, member: str, progress: float, score: float) -> None:
         if (entry := self.running.get(member)) is None:
             return
-        entry.progress, entry.score = data
+        entry.progress, entry.score = progress, score
         entry.scores.append(entry.score)
         table = self._tables[len(entry.scores) - 1]
         insort(table, self._cost(entry.score))
@@ -179,14 +196,14 @@ class Race:
         if entry.status == "running":
             _call(self._at_milestone, entry)
 
-    def _ended(self, member: str, data: tuple[bool, float, float, Any]) -> None:
+    def _ended(self, member: str, whole: bool, *outcome: Any) -> None:
         if entry := self.running.pop(member, None):
-            whole, entry.progress, entry.score, entry.result = data
+            entry.progress, entry.score, entry.result = outcome
             entry.status = "finished" if whole else "stopped"
             if whole and self._cost(entry.score) < (self._cost(self.best.score) if self.best else math.inf):
                 self.best = entry
             _call(self._at_end, entry)
-        self._ready(member, None)
+        self._ready(member)
 
     def _left(self, member: str, status: str) -> None:
         """Also on joining, since a new attempt may take the place of one that was out of reach."""

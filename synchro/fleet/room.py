@@ -12,7 +12,7 @@ Resources = Mapping[str, int] | Iterable[Resource] | str | os.PathLike[str] | No
 
 
 class Room:
-    """A program's synchronizer mostly sleeps, so only its workers count."""
+    """A program's synchronizer mostly sleeps, so only its workers count; unless the launcher packs whole jobs."""
 
     def __init__(self, resources: Resources) -> None:
         if resources is None:
@@ -43,10 +43,24 @@ class Room:
 
     def check(self, program: Program, name: str | None, workers: int) -> None:
         """Refuses what would wait for ever."""
-        needed, among = workers * program.cores, [self.known(name)] if name else self.resources.values()
-        if needed > (most := max(each.cores or math.inf for each in among)):
+        places = [Place(each, workers) for each in ([name] if name else self.resources)]
+        best = max(places, key=lambda place: self._size(place.resource) - self.needs(program, place))
+        if (needed := self.needs(program, best)) > (most := self._size(best.resource)):
             where = f'the resource "{name}"' if name else "the largest resource"
-            raise FleetError(f"{program.name} needs {needed} cores, and {where} has {most}")
+            why = ", with its synchronizer's" * (needed > workers * program.cores)
+            raise FleetError(f"{program.name} needs {needed} cores{why}, and {where} has {most}")
+
+    def _size(self, name: str) -> float:
+        return self.known(name).cores or math.inf
+
+    def needs(self, program: Program, place: Place) -> int:
+        packed = self.known(place.resource).launcher.partition(":")[0].strip().lower() in ("pilot", "steps")
+        return (place.workers + (packed and program.mpi)) * program.cores
+
+    def most_workers(self, program: Program, name: str) -> float:
+        """That it could have there now."""
+        spare = self.free(name, program) - self.needs(program, Place(name, 0))
+        return spare if spare == math.inf else max(0, spare // program.cores)
 
     def free(self, name: str, without: Program | None = None) -> float:
         """A resource of no stated size takes one program of any size."""
@@ -55,7 +69,7 @@ class Room:
         return (0 if taken else math.inf) if cores is None else cores - taken
 
     def fits(self, program: Program, place: Place) -> bool:
-        return place.workers * program.cores <= self.free(place.resource, program)
+        return self.needs(program, place) <= self.free(place.resource, program)
 
     def find(self, program: Program, workers: int) -> Place | None:
         """The fastest resource with room, and of equal ones the emptiest."""
@@ -67,5 +81,6 @@ class Room:
         """In place of what it held before. It never runs in two places at once, so these may share cores."""
         for held in self._held.values():
             held.pop(program, None)
-        for name, workers in filter(None, places):
-            self._held[name][program] = max(self._held[name].get(program, 0), workers * program.cores)
+        for place in filter(None, places):
+            held = self._held[place.resource]
+            held[program] = max(held.get(program, 0), self.needs(program, place))

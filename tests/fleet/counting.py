@@ -24,6 +24,8 @@ if fault == "damage":
     file.write_text("torn")
     os.kill(os.getpid(), signal.SIGKILL)
 
+while fault == "absent" and not Path("join").exists():
+    time.sleep(0.005)
 member = synchro.Member()
 for name in ("checkpoint", "stop", "freeze"):
     member.on(name)(lambda _, name=name: heard.append(name))

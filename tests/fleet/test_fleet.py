@@ -116,6 +116,16 @@ def test_a_program_that_ignores_signals_keeps_running_until_it_is_stopped(capfd)
     assert "p has not checkpointed within 0.1 s" in capfd.readouterr().err
 
 
+def test_a_program_that_does_not_join_is_named_and_keeps_no_cores_for_a_move(capfd):
+    with make(a="absent", patience=1, obey_within=0.3) as fleet:
+        program = start(fleet)
+        assert fleet.move("p", "b")
+        reach(fleet, program)
+        assert "has not joined the fleet's hub" in capfd.readouterr().err
+        assert fleet.idle() == ["b"]
+    assert program.status == "stopped"
+
+
 def test_a_program_that_dies_before_joining_is_retried_and_holds_up_nobody(capfd):
     def finish(state, control):
         if state.failed[0] and state["count"][1] > 0 and len(doomed.history) == 2 and doomed.status == "failed":

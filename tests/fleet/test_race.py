@@ -2,6 +2,7 @@
 
 import math
 import random
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -15,21 +16,25 @@ from synchro.fleet import FleetError, Race, compete, runner
 
 class Desk(synchro.Hub):
     def __init__(self):
-        self.listeners, self.sent = {}, []
+        self.listeners, self.sent, self.services, self.watchers, self.returned = {}, [], {}, [], set()
 
     def on(self, name):
         return lambda listener: self.listeners.update({name: listener})
 
     def on_status(self, watcher):
-        self.status_of = watcher
+        self.watchers.append(watcher)
+
+    def status_of(self, *news):
+        for watcher in self.watchers:
+            watcher(*news)
 
     def signal(self, name, data, to):
-        self.sent.append((name, data, to))
+        self.sent.append((name, *data[1:], to))
 
-    def tell(self, member, name, *data):
+    def tell(self, member, name, *data, race=None):
         """Gives the signals that this leads to."""
         self.sent = []
-        self.listeners[name](member, data)
+        self.listeners[name](member, (race or self.services[runner.READY], *data))
         return self.sent
 
 
@@ -47,7 +52,7 @@ def test_the_worse_half_is_stopped_also_after_it_has_passed(sense, sign):
     assert desk.tell("b", runner.PASSED, 10, sign * 1.0) == [(runner.STOP, 0, "a")]
     assert desk.tell("c", runner.PASSED, 10, sign * 1.0) == []
     assert desk.tell("d", runner.PASSED, 10, math.nan) == [(runner.STOP, 3, "d")]
-    assert desk.tell("a", runner.ENDED, False, 11, 0.0, None) == [(runner.START, (4, 4, [10]), "a")]
+    assert desk.tell("a", runner.ENDED, False, 11, 0.0, None) == [(runner.ORDER, runner.START, 4, 4, [10], "a")]
     assert race.best is None
 
 
@@ -59,9 +64,16 @@ def test_an_entry_outlives_one_program_but_not_two():
     with pytest.raises(FleetError, match="not over"):
         race.winner()
     desk.status_of("b", "failed")
-    assert (race.entries[0].status, race.done, desk.sent) == ("failed", True, [(runner.START, None, "c")])
+    assert (race.entries[0].status, race.done, desk.sent) == ("failed", True, [(runner.ORDER, runner.OVER, "c")])
     with pytest.raises(FleetError, match="none of the race's 1 entries"):
         race.winner()
+
+
+def test_what_a_program_did_for_an_earlier_race_counts_for_nothing():
+    desk, race = begun("a", ["x", "y"], [1])
+    assert desk.tell("a", runner.PASSED, 1, 1.0, race="earlier") == []
+    assert desk.tell("a", runner.ENDED, True, 1, 1.0, None, race="earlier") == desk.tell("a", runner.READY) == []
+    assert [(entry.status, entry.scores) for entry in race.entries] == [("running", [])]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -151,3 +163,39 @@ def test_competing_without_a_hub_is_refused(mpi):
         app.run(lambda comm: compete(app, comm, print))
 
     assert "compete() needs a hub with a Race" in mpi.run(program, None, status="failure").stderr
+
+
+def squaring():
+    app = synchro.App({})
+
+    def simulate(lane):
+        while lane.parameters == "endless":
+            time.sleep(0.005)
+            lane.report(0, 0)
+        lane.report(1, lane.parameters)
+        return lane.parameters**2
+
+    app.run(lambda comm: compete(app, comm, simulate))
+
+
+def test_competing_under_a_hub_without_a_race_is_refused(mpi):
+    with serving(mpi.folder, {}) as hub:
+        assert "and this one has none" in mpi.run(squaring, None, hub.env, "failure").stderr
+
+
+@pytest.mark.parametrize("again", [True, False])
+def test_busy_and_idle_programs_enter_the_race_of_a_restarted_hub_or_fail_without_one(mpi, again):
+    def racing(*candidates):
+        return lambda hub: setattr(hub, "race", Race(hub, candidates, [1], keep=1))
+
+    with serving(mpi.folder, {}, prepare=racing("endless"), patience=4) as hub:
+        busy = mpi.start(squaring, 2 if again else None, hub.env)
+        until(lambda: hub.race.running)
+        idle = mpi.start(squaring, None, hub.env)
+        until(lambda: hub.race._free)
+    with serving(mpi.folder, {}, prepare=racing(3, 2, 4) if again else id) as hub:
+        if not again:
+            assert 'no longer serves "race"' in idle.finish("failure").stderr
+            return
+        assert (busy.finish().stderr, idle.finish().stderr) == ("", "")
+    assert [(entry.score, entry.result) for entry in hub.race.entries] == [(3, 9), (2, 4), (4, 16)]
