@@ -26,7 +26,8 @@ LINGER = 3
 def run(options: argparse.Namespace, scratch: Path, progress: bool) -> tuple[int, Any]:
     """The exit status, and what one program has written, if any has."""
     names = [f"app-{number}" for number in range(1, options.apps + 1)]
-    hub = Hub({}, members=names, file=scratch / "hub.json", patience=PATIENCE)
+    record = options.record and Path(options.record, "hub")
+    hub = Hub({}, members=names, file=scratch / "hub.json", patience=PATIENCE, record=record)
     service = search.serve(hub)
     jobs = [_job(options, scratch / name, hub) for name in names]
     if progress:

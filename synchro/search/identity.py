@@ -2,28 +2,37 @@
 
 import math
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from synchro.balance.digests import digest
 from synchro.search.goal import as_float, exact
 from synchro.search.problem import Problem
+from synchro.search.surroundings import surroundings
 from synchro.storage import EncodeError
 
 _scratch: dict[int, dict[str, tuple[str | None, str | None]]] = {}
 """For each problem object, the marks that its last search changed: as it left them, and as it found them."""
+_shared: weakref.WeakSet[type] = weakref.WeakSet()
+"""The classes of the problems that this program has searched across programs."""
 
 
 class Identity:
     """The problem's `fingerprint`, or else its root's bound and the attributes of `subject`."""
 
-    def __init__(self, problem: Problem[Any], subject: object) -> None:
+    def __init__(self, problem: Problem[Any], subject: object, across: bool) -> None:
         self._subject = subject
+        self.outside: dict[str, str] = {}
+        """Further marks, which only programs compare."""
         self._attributes: dict[str, str] | None = None
         self.marks = {"sense": problem.sense}
         if (fingerprint := problem.fingerprint()) is not None:
             self.marks["fingerprint()"] = digest(fingerprint)
             return
+        if across and type(subject) not in _shared:  # later, each program's caches hold what it has visited
+            _shared.add(type(subject))
+            self.outside = _marks(surroundings(subject))
         now: dict[str, str | None] = {**_attributes(subject)}
         for name, (left, found) in _scratch.get(id(subject), {}).items():
             if now.get(name) == left:
@@ -47,10 +56,15 @@ class Identity:
 
 def _attributes(subject: object) -> dict[str, str]:
     state = object.__getstate__(subject)  # the dict, or a pair of it and the slots
+    parts = [part for part in (state if isinstance(state, tuple) else [state]) if isinstance(part, dict)]
+    ours = ("best", "bound_so_far") if isinstance(subject, Problem) else ()
+    return _marks((f"attribute {name}", value) for part in parts for name, value in part.items() if name not in ours)
+
+
+def _marks(values: Iterable[tuple[str, Any]]) -> dict[str, str]:
+    """Of those that are data."""
     marks = {}
-    for part in state if isinstance(state, tuple) else [state]:
-        for name, value in part.items() if isinstance(part, dict) else ():
-            if not (isinstance(subject, Problem) and name in ("best", "bound_so_far")):
-                with suppress(EncodeError, RecursionError):
-                    marks[f"attribute {name}"] = digest(value)
+    for name, value in values:
+        with suppress(EncodeError, RecursionError):
+            marks[name] = digest(value)
     return marks

@@ -148,10 +148,12 @@ class _Search:
         """Gives the result, and what went wrong at the hub."""
         comm, explorer = self._comm, self._explorer
         explorer.begin(comm, across)
-        identity = Identity(explorer.problem, explorer.subject) if comm.rank == 0 and (path or across) else None
-        marks = identity.marks if identity else {}
+        identity = Identity(explorer.problem, explorer.subject, across) if comm.rank == 0 and (path or across) else None
+        marks, outside = (identity.marks, identity.outside) if identity else ({}, {})
         try:
-            result, trouble = self._across(start, path, marks, share) if across else self._alone(start, path, marks)
+            result, trouble = (
+                self._across(start, path, marks, outside, share) if across else self._alone(start, path, marks)
+            )
             explorer.end(comm, _decoded(result, explorer.problem))
         finally:
             if identity:
@@ -175,13 +177,15 @@ class _Search:
             self._requests.resume()
             self._balancer.run(allowance)
 
-    def _across(self, start: Any, path: Path | None, marks: dict[str, str], share: bool) -> tuple[Result, str | None]:
+    def _across(
+        self, start: Any, path: Path | None, marks: dict[str, str], outside: dict[str, str], share: bool
+    ) -> tuple[Result, str | None]:
         explorer = self._explorer
         self._offer_start(start)
         partner = SearchPartner(
             self._app, self._comm, self._balancer, explorer, self._requests, self._node_limit, share
         )
-        ending, found, bound, nodes = partner.search(marks, path)
+        ending, found, bound, nodes = partner.search(marks, outside, path)
         self._report(found[0])
         ended = ending.reason
         if ending.facts:

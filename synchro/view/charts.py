@@ -64,12 +64,12 @@ def _density(reports: Array) -> Array:
 
 
 def _transfers(history: History) -> Iterator[Json]:
-    if orders := [(fired, int(fired.to[0])) for fired in history.fired.values() if fired.taker is not None]:
-        times = [fired.time + np.nan_to_num(fired.delays[giver]) for fired, giver in orders]
+    if orders := [(fired, *fired.transfer) for fired in history.fired.values() if fired.transfer]:
+        times = [fired.handled(giver) for fired, giver, _ in orders]
         yield {
             "name": "giver to taker",
             "x": segments(times, times),
-            "y": segments([giver for _, giver in orders], [fired.taker for fired, _ in orders]),
+            "y": segments([giver for _, giver, _ in orders], [taker for _, _, taker in orders]),
             "mode": "lines+markers",
             "line": {"color": INK, "width": 1},
             "marker": {
@@ -105,7 +105,7 @@ def _signals(history: History, above: float) -> Iterator[Json]:
         handled = [
             (number, fired.time + float(fired.delays[member]), member)
             for number, fired in signals.items()
-            if fired.taker is None and len(fired.to) <= max(_MAX_TARGETS, 2000 // len(history.fired))
+            if not fired.transfer and len(fired.to) <= max(_MAX_TARGETS, 2000 // len(history.fired))
             for member in np.flatnonzero(~np.isnan(fired.delays)).tolist()
         ]
         if handled:

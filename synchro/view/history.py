@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synchro.core import codec
-from synchro.core.events import SECOND, Handled
+from synchro.core.events import SECOND, Handled, Signal
 from synchro.core.rows import Array, Rows
 from synchro.recording.previews import preview_data
 from synchro.recording.scan import Chunk, Presence, Sent, scan, state_after
@@ -46,11 +46,15 @@ class Fired:
     time: float
     to: Array
     data: str
-    taker: int | None
-    """Of the work that it ordered its target to give."""
+    transfer: tuple[int, int] | None
+    """The giver and the taker of the work that it moved."""
     delays: Array
     """Seconds until each member had handled it, or NaN."""
     end: int
+
+    def handled(self, member: int) -> float:
+        """When that member had handled it; or else when it was sent."""
+        return self.time + float(np.nan_to_num(self.delays[member]))
 
 
 @dataclass
@@ -117,14 +121,23 @@ class History:
         kind = self.program.tally.kind(signal.predicate, signal.name)
         self._seen[kind] += 1
         if (ordinal := self._seen[kind]) in self._wanted[kind]:
-            taker = None
-            if self.program.balanced and signal.name == "give" and len(signal.to) == 1:
-                data = codec.decode(signal.encoded)
-                taker = int(data) if isinstance(data, (int, np.integer)) and 0 <= data < self.size else None
+            transfer = self._transfer(signal)
             time, delays = self.program.seconds(sent.time), np.full(self.size, np.nan, np.float32)
             to, data = np.array(signal.to, np.int32), preview_data(signal.encoded)
-            fired = Fired(kind, ordinal, signal.predicate, signal.name, time, to, data, taker, delays, sent.end)
+            fired = Fired(kind, ordinal, signal.predicate, signal.name, time, to, data, transfer, delays, sent.end)
             self.fired[signal.number] = fired
+
+    def _transfer(self, signal: Signal) -> tuple[int, int] | None:
+        if self.program.balanced and signal.name == "give" and len(signal.to) == 1:
+            taker = codec.decode(signal.encoded)
+            if isinstance(taker, (int, np.integer)) and 0 <= taker < self.size:
+                return signal.to[0], int(taker)
+        elif self.program.recording.is_hub and signal.name == "work moved":
+            names = self.program.tally.names
+            match codec.decode(signal.encoded):
+                case {"from": str(giver), "to": str(taker)} if giver in names and taker in names:
+                    return names.index(giver), names.index(taker)
+        return None
 
     def _take_presence(self, member: int, time: float, state: str) -> None:
         if stay := self._present.pop(member, None):

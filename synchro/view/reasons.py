@@ -77,7 +77,7 @@ def _state(history: History, fired: Fired, rows: Rows, whole: bool) -> Json:
     extremes = dict(_extremes(rows, names))
     shown = np.arange(len(rows))
     if len(rows) > FEW:
-        aimed = [*fired.to[: 8 * (len(fired.to) < len(rows))], *([] if fired.taker is None else [fired.taker])]
+        aimed = [*fired.to[: 8 * (len(fired.to) < len(rows))], *(fired.transfer or ())]
         concerned = np.flatnonzero(np.isin(rows.records["member"], aimed)).tolist()
         telling = list(dict.fromkeys([*concerned, *chain.from_iterable(extremes.values())]))[:_MANY] or [0]
         shown = np.array(list(dict.fromkeys([*telling, *range(len(rows) * whole)])))

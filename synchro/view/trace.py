@@ -104,9 +104,11 @@ def _signals(history: History, arrows: int, room: int) -> Iterator[Event]:
             time = fired.time + float(fired.delays[member])
             yield _span(name, "handled", member + 1, time, time, delay=text.duration(fired.delays[member]))
             yield from _arrow(name, arrows := arrows - 1, (0, fired.time), (member + 1, time))
-            if fired.taker is not None:
-                yield _span("work", "transfer", fired.taker + 1, time, time, giver=program.title(member))
-                yield from _arrow("work", arrows := arrows - 1, (member + 1, time), (fired.taker + 1, time))
+        if fired.transfer and arrows > 0:
+            giver, taker = fired.transfer
+            time = fired.handled(giver)
+            yield _span("work", "transfer", taker + 1, time, time, giver=program.title(giver))
+            yield from _arrow("work", arrows := arrows - 1, (giver + 1, time), (taker + 1, time))
 
 
 def _arrow(name: str, number: int, *ends: tuple[int, float]) -> Iterator[Event]:

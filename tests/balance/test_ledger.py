@@ -176,7 +176,7 @@ def test_the_stored_first_version_opens():
     assert (ledger.facts["best"], ledger.bound, ledger.nodes, len(list(ledger.entries()))) == (2, -50, 50, 3)
 
 
-def test_a_damaged_ledger_costs_only_time(tmp_path, capsys):
+def test_a_damaged_ledger_costs_only_time(tmp_path, capfd):
     world = World(tmp_path, 3, searching=True)
     world.size, world.costs, world.slack = 600, list(range(600, 0, -1)), 2000
     world.start_program()
@@ -186,7 +186,7 @@ def test_a_damaged_ledger_costs_only_time(tmp_path, capsys):
     saved.write_bytes(saved.read_bytes()[:-3])
     world.fault(["restart"])
     assert world.run(["join"], the_optimum_is_bracketed)[0].tenant.ending.facts[:2] == [1, 1]
-    assert "is done again" in capsys.readouterr().err
+    assert "is done again" in capfd.readouterr().err
 
 
 def test_a_malformed_message_ends_only_its_sender(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
@@ -13,8 +14,9 @@ from pathlib import Path
 import pytest
 from hubs import serving
 from jobs import SYNCHRO, mpiexec, until
+from namespaces import ADDRESSES, require
 
-from synchro import balance, search
+from synchro import HubError, balance, search
 from synchro.balance.across.ledger import Refused
 from synchro.search.ledger import SearchLedger, entry
 from synchro.storage import SEARCH_CHECKPOINT
@@ -152,6 +154,103 @@ def test_without_their_hub_programs_neither_hang_nor_claim_the_optimum(mpi):
     assert all(bound < 0 for job in jobs for *_, bound in job.values)
 
 
+def test_a_hub_that_comes_back_without_serving_searches_is_not_waited_for(mpi):
+    with hub_for(mpi):
+        job = at_work(mpi, "a")
+    with serving(mpi.folder, {}) as hub:
+        assert job.finish().values[0][0] == "hub_lost"
+        assert 'no longer serves "search"' in job.stderr and hub.status == {"a": "failed"}
+        assert finish(mpi, start(mpi, "b", searching())) == {WHOLE}
+
+
+@pytest.mark.parametrize("home", ["variable", "class", "object"])
+def test_an_instance_outside_the_problems_attributes_is_compared_too(mpi, home):
+    def program(target):
+        from search_problems import Tree
+
+        class Costs:
+            pass
+
+        offsets = [target * (home == "variable")]
+
+        class Hidden(Tree):
+            shift = target * (home == "class")
+
+            def value(self, node):
+                return sum(each for each in offsets) + self.shift + self.costs.first
+
+        problem = Hidden(SIZE, lambda: (Path("began").touch(), time.sleep(0.005)))
+        problem.costs = Costs()
+        problem.costs.first = target * (home == "object")
+        with pytest.raises(HubError) as caught:
+            search.solve(problem)
+        return str(caught.value)
+
+    with hub_for(mpi) as hub:
+        start(mpi, "a", lambda: program(1)).until(lambda: hub.searches.ledgers)
+        [error] = start(mpi, "b", lambda: program(2)).finish().values
+    assert {"variable": "variable offsets", "class": "attribute shift", "object": "costs.first"}[home] in error
+
+
+def test_a_search_on_two_hosts_outlives_a_short_partition_and_a_long_one(mpi, hosts):
+    require("nft", "--version")
+    on = [["ip", "netns", "exec", name] for name in hosts.names]
+    hub = mpi.command(*on[0], *SYNCHRO, "hub", "--bind", ADDRESSES[0], "--patience", 4)
+    hub.until(lambda: "listening" in hub.stderr)
+
+    def join(name, host):
+        job = mpi.command(*on[host], *mpi.python(searching()), env={"SYNCHRO_HUB": "hub.json", "SYNCHRO_NAME": name})
+        job.until((mpi.folder / f"busy-{name}-0").exists)
+        return job
+
+    def connected():
+        return ADDRESSES[1] in subprocess.check_output([*on[0], "ss", "-Htn", "state", "established"], text=True)
+
+    def wall(verdict):
+        rule = f"iif wire tcp flags & rst == 0 {verdict}"
+        for host in range(2):
+            hosts.on(host, "nft", f"table inet wall {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}")
+
+    def heal():
+        for host in range(2):
+            hosts.on(host, "nft", "delete table inet wall")
+
+    near, lost = join("near", 0), join("lost", 1)
+    wall("drop")
+    [(status, value, _, bound)] = lost.finish().values
+    assert status == "hub_lost" and bound <= 0 <= value
+    hub.until(lambda: "lost: failed" in hub.stderr)
+    heal()
+    far = join("far", 1)
+    wall("reject with tcp reset")
+    until(lambda: not connected())
+    (mpi.folder / "hurry").touch()
+    heal()
+    assert finish(mpi, near, far) == {WHOLE}
+
+
+def test_a_shared_map_gives_each_result_once_though_a_program_and_the_hub_are_killed(mpi):
+    def program():
+        def square(number):
+            Path(f"busy-{os.environ['SYNCHRO_NAME']}").touch()
+            time.sleep(0 if Path("hurry").exists() else 0.01)
+            return number * number
+
+        return balance.map(square, range(10_000), across=True)
+
+    hub, jobs = plain_hub(mpi), {}
+    for name, workers in ("a", None), ("b", 2), ("c", None):
+        jobs[name] = start(mpi, name, program, workers)
+        jobs[name].until((mpi.folder / f"busy-{name}").exists)
+    jobs.pop("a").kill()
+    until(lambda: "a: failed" in hub.stderr and list(mpi.folder.glob("hub.json.balance-" + "?" * 32)))
+    hub.kill()
+    (mpi.folder / "hurry").touch()
+    plain_hub(mpi)
+    for job in jobs.values():
+        assert job.finish().values[0] == [number * number for number in range(10_000)]
+
+
 def saved_nodes(path):
     return next(SEARCH_CHECKPOINT.records(path))[0][1]["nodes"]
 
@@ -215,7 +314,7 @@ def test_solve_with_apps_gives_the_published_optima(mpi, shared):
 def test_solve_with_apps_outlives_a_program_and_keeps_ctrl_c_checkpoints_and_time_limits(mpi):
     mpi.command(sys.executable, "-m", "synchro.apps.tsp.generate", 400, "made.tsp").finish()
     arguments = ["tsp", "made.tsp", "-n", 1, "--apps", 2, "--checkpoint", "saved"]
-    job = solving(mpi, *arguments)
+    job = solving(mpi, *arguments, "--record", "runs")
 
     def nodes_shown():
         return max(map(int, re.findall(r"^ +[\d.]+ +(\d+) .*%", job.stderr, re.MULTILINE)), default=0)
@@ -234,6 +333,17 @@ def test_solve_with_apps_outlives_a_program_and_keeps_ctrl_c_checkpoints_and_tim
     assert (stopped["status"], resumed["status"]) == ("interrupted", "time_limit")
     assert resumed["bound"] <= resumed["value"] <= stopped["value"] and resumed["nodes"] >= stopped["nodes"] > 0
     assert stopped["bound"] <= resumed["value"]
+    assert {path.parent.name for path in mpi.folder.glob("runs/*/*.rec")} >= {"hub", "app-2"}
+
+
+def test_a_report_draws_work_that_moves_between_programs(mpi):
+    with hub_for(mpi, record=mpi.folder / "runs"):
+        assert finish(mpi, at_work(mpi, "a"), at_work(mpi, "b")) == {WHOLE}
+    for output in ("trace.json", "page.html"):
+        mpi.command(*SYNCHRO, "report", "runs", "-o", output).finish()
+    events = json.loads((mpi.folder / "trace.json").read_text())["traceEvents"]
+    assert next(event for event in events if event.get("cat") == "transfer")["args"] == {"giver": "a"}
+    assert "giver to taker" in (mpi.folder / "page.html").read_text()
 
 
 def test_the_example_of_a_search(mpi):

@@ -67,6 +67,9 @@ class Ledger:
         self.over = False
         self.changed = False
         self.save_wanted = False
+        self.transfers: list[tuple[str, str]] = []
+        """Who last added to the pool, and who then took from it. Its owner empties this."""
+        self._giver: str | None = None
         self._workers = 0
         self._unique = (f"{epoch}-{serial}" for serial in count())
         self._patience = patience
@@ -125,7 +128,7 @@ class Ledger:
         if account.grant == holder.grant:  # or else it was idle, and has not yet seen its new work
             if account.whole:
                 holder.lease = parts["kept"]
-            self._add(parts["gift"], account.bound)
+            self._add(name, parts["gift"], account.bound)
             self.results += parts["results"]
             self.result_bytes += sum(map(len, parts["results"]))
             self.done[name] = holder.earlier + account.done
@@ -233,14 +236,15 @@ class Ledger:
         self.holders[name].asked = self._now
         self._tell(name, "ask", give)
 
-    def _add(self, entries: list[bytes], bound: Any) -> None:
+    def _add(self, giver: str, entries: list[bytes], bound: Any) -> None:
         if entries:
             self.pool_bound = min(self.pool_bound, bound) if self.pool else bound
             self.pool += entries
+            self._giver = giver
 
     def _release(self, name: str) -> None:
         if holder := self.holders.pop(name, None):
-            self._add(holder.lease, holder.bound)
+            self._add(name, holder.lease, holder.bound)
             self.changed = True
 
     def _halt(self, reason: str) -> None:
@@ -284,6 +288,8 @@ class Ledger:
         for batch in batches(holder.lease):
             self._tell(name, "part", batch)
         self._tell(name, "work", holder.grant)
+        if self._giver not in (None, name):
+            self.transfers.append((str(self._giver), name))
 
     def _ending(self, reason: str | None, error: str | None) -> Ending:
         news = self.news(newcomer=True)

@@ -1,7 +1,6 @@
 """Serves ledgers at a hub: admits programs, passes their messages on, and keeps the ledgers over a restart."""
 
 import glob
-import sys
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from synchro.balance.across.ledger import Ledger, Refused
 from synchro.balance.across.protocol import VERSION, Account, Ending, Join, checked
 from synchro.balance.digests import difference
 from synchro.storage import Format, frame, replacing
+from synchro.system.failure import say
 
 if TYPE_CHECKING:
     from synchro import Hub
@@ -128,6 +128,8 @@ class Service:
             raise Refused(
                 f"the hub is serving another problem, that of {others:.200}: the {what} differs. "
                 "Give this one a hub of its own, or pass across=False"
+                + ". If both are one problem, define its fingerprint()"
+                * ("root" in join.terms)
             )
         if present:
             self._retire(present)  # first, since the new ledger may read its checkpoint
@@ -145,7 +147,7 @@ class Service:
         try:
             ledger.restore((record for record, _ in FILE.records(path)), self._now)
         except (ValueError, TypeError) as error:
-            self._say(f"the hub cannot use {path}, so the work that it records is done again: {error}")
+            say(f"the hub cannot use {path}, so the work that it records is done again: {error}")
             return None
         elsewhere = {name for book in self._open.values() if book.number != number for name in book.ledger.holders}
         for name in list(ledger.holders):
@@ -180,6 +182,8 @@ class Service:
         return asker in book.awaited or any(self._hub.status.get(name) == "running" for name in book.ledger.done)
 
     def _shelve(self) -> None:
+        for ledger in self.ledgers:
+            self._note_transfers(ledger)
         for book in [book for book in self._open.values() if book.ledger.over]:
             self._ended.append(self._open.pop(book.number))
             coming = ("expected",) if book.ledger.unfinished else ("expected", "running")
@@ -194,7 +198,7 @@ class Service:
         if book in self._ended:
             self._ended.remove(book)
         elif trouble := self._open.pop(book.number).ledger.save():
-            self._say(trouble)
+            say(trouble)
         self._path(book.ledger.id).unlink(missing_ok=True)
 
     def _tick(self) -> None:
@@ -222,14 +226,17 @@ class Service:
         except OSError as error:
             troubles.append(f"cannot write {path} ({error.strerror}), so a restarted hub would repeat work")
         for trouble in filter(None, troubles):
-            self._say(trouble)
+            say(trouble)
         book.due = self._now + (60 if any(troubles) else max(SAVE_PERIOD, THRIFT * (self._clock() - began)))
 
     def _path(self, ledger: str) -> Path:
         return self._hub.file.with_name(f"{self._hub.file.name}.{self._topic}-{ledger}")
 
-    def _say(self, text: str) -> None:
-        print(f"synchro: {text}", file=sys.stderr, flush=True)
+    def _note_transfers(self, ledger: Ledger) -> None:
+        """As signals to no one, which only a recording keeps."""
+        for giver, taker in ledger.transfers:
+            self._hub.signal("work moved", {"from": giver, "to": taker}, to=[])
+        ledger.transfers.clear()
 
 
 def _size(book: _Book) -> int:
