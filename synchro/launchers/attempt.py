@@ -4,7 +4,6 @@ import contextlib
 import errno
 import math
 import os
-import shutil
 import signal
 import sys
 import time
@@ -292,6 +291,8 @@ def _has_members(group: int) -> bool:
 
 def _why_not(program: StrPath, error: OSError) -> str:
     """The system's words for a script with a bad first line point at the script itself."""
+    import shutil
+
     if error.errno in (errno.ENOENT, errno.ENOEXEC) and (path := shutil.which(os.fspath(program))):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             first = file.readline(200).decode(errors="replace")

@@ -1,7 +1,10 @@
 """The launchers for what the caller has already: this host, or the Slurm allocation around it."""
 
+import contextlib
 import math
 import os
+import resource
+from collections.abc import Iterator
 
 from synchro.launchers.job import LaunchError
 from synchro.launchers.proxy import Proxy
@@ -16,6 +19,37 @@ class Local(Proxy):
 
     def __init__(self, survive: bool = False) -> None:
         super().__init__(survive, os.environ, steps=False, cores=math.inf)
+
+
+_spares: list[tuple[object, Local]] = []
+
+
+@contextlib.contextmanager
+def ahead() -> Iterator[None]:
+    """Has a launcher whose jobs survive get ready, while the caller does what comes before its need for one."""
+    _spares.append((_heritage(), Local(survive=True)))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop()[1].close()
+
+
+def local(survive: bool) -> Local:
+    """The one from `ahead`, unless its jobs would inherit something that the caller has changed since."""
+    if survive and _spares:
+        heritage, spare = _spares.pop()
+        if heritage == _heritage():
+            return spare
+        spare.close()
+    return Local(survive)
+
+
+def _heritage() -> object:
+    os.umask(umask := os.umask(0o077))
+    limits = [resource.getrlimit(number) for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return dict(os.environb), umask, limits, cores, os.nice(0), os.getuid(), os.getgid(), os.getpid()
 
 
 class Steps(Proxy):

@@ -32,7 +32,15 @@ def vendor() -> str | None:
 
 
 def is_open_mpi() -> bool:
+    """The version of a library in the Python environment tells, and spares the caller the time to load it."""
+    own = {part for file in _own_libraries() for part in file.name.split(".")} & {"12", "40"}
+    if len(own) == 1 and not os.environ.keys() & {"MPI4PY_LIBMPI", "MPI4PY_MPIABI"}:
+        return own == {"40"}
     return library().startswith("Open MPI")
+
+
+def _own_libraries() -> list[Path]:
+    return list(Path(sys.prefix, "lib").glob("libmpi.*"))
 
 
 def library_files() -> list[Path]:
@@ -82,7 +90,7 @@ def _found() -> list[str]:
         if (path := shutil.which(name, path=folder))
     ]
     for path in found:
-        if (Path(path).parent == own and any(own.parent.glob("lib/libmpi.*"))) or not _is_foreign(path):
+        if (Path(path).parent == own and _own_libraries()) or not _is_foreign(path):
             # The synchronizer sleeps, so it needs no core of its own.
             return [path, "--oversubscribe", "--bind-to", "none"] if open_mpi else [path]
     if found:

@@ -7,7 +7,7 @@ from typing import Any
 from synchro.core.errors import suggest
 from synchro.launchers.job import LaunchError, StrPath
 from synchro.launchers.launcher import Launcher
-from synchro.launchers.local import Local, Steps
+from synchro.launchers.local import Steps, local
 
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -16,7 +16,7 @@ def create(text: str, *, folder: StrPath | None = None, survive: bool = False, c
     """`folder` takes a pilot's files, and `cores` is its size if the text gives none."""
     name, settings = _parse(text)
     if name == "local":
-        return Local(survive)
+        return local(survive)
     if name == "steps":
         return Steps(survive, **settings)
     from synchro.launchers.batch import Batch

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 from collections.abc import Sequence
 
@@ -43,6 +42,8 @@ class Site:
 
     def find(self, job: Job) -> str:
         """The job's program, on the job's own PATH. Called in its working folder."""
+        import shutil
+
         if not (path := shutil.which(os.fspath(job.command[0]), path=job.env.get("PATH"))):
             raise LaunchError(f"cannot start {job.command[0]}: there is no such program, or it is not executable")
         return path

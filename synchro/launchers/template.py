@@ -94,9 +94,16 @@ def _become_job(line: socket.socket, order: bytes, descriptors: list[int]) -> No
     line.close()
 
 
-def _leave_quickly(modules: int) -> None:
+def _may_tidy_up(module: str) -> bool:
+    """Compiled code, such as MPI's or HDF5's, has ways of its own to act when the interpreter ends."""
+    if module in sys.stdlib_module_names:
+        return module == "dbm"
+    return str(getattr(sys.modules[module], "__dict__", {}).get("__file__")).endswith(".so")
+
+
+def _leave_quickly(preloaded: int) -> None:
     """Taking the interpreter down costs more than a short job. Returns if the job has left a need for it."""
-    if len(sys.modules) == modules and threading.active_count() == 1:
+    if threading.active_count() == 1 and not any(map(_may_tidy_up, list(sys.modules)[preloaded:])):
         atexit._run_exitfuncs()
         gc.collect()
         if not any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects()))):

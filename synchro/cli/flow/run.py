@@ -1,6 +1,8 @@
 """`synchro flow run`: exit status 0 if the flow is done, 1 or its own if it failed, and 130 if it was stopped."""
 
 import argparse
+import contextlib
+import gc
 from typing import TYPE_CHECKING
 
 from synchro.cli import count
@@ -34,7 +36,15 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from synchro.flow.loading import load
-    from synchro.flow.running import run
+    from synchro.flow.bulk import in_bulk
 
-    return run(load(options.file, options.arg), options.dir, settings(options)).status
+    with in_bulk():
+        from synchro.launchers.local import ahead
+
+    with ahead() if options.launcher in (None, "local") else contextlib.nullcontext():
+        with in_bulk():
+            from synchro.flow.loading import load
+            from synchro.flow.running import run
+
+        gc.freeze()  # the modules stay, so no collection need go through them
+        return run(load(options.file, options.arg), options.dir, settings(options)).status
