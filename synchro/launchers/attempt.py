@@ -1,7 +1,6 @@
 """Runs one job inside a keeper: claim, stage in, run, sweep up, stage out, record."""
 
 import contextlib
-import errno
 import math
 import os
 import signal
@@ -10,9 +9,9 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from synchro.launchers import processes, record
+from synchro.launchers import processes, record, scripts
 from synchro.launchers.job import Job, LaunchError, StrPath
-from synchro.launchers.processes import Family
+from synchro.launchers.processes import Family, has_left_some
 from synchro.launchers.site import Site
 
 if TYPE_CHECKING:
@@ -80,7 +79,7 @@ class Attempt(Kept):
         self._cwd: int | None = None
         self._status: int | None = 0
         self._step = False
-        self._ready = self._suspended = False
+        self._ready = self._suspended = self._done = False
         self._limit = math.inf
         self._orders_read = 0
         self._facts: record.Entry = {}
@@ -101,6 +100,11 @@ class Attempt(Kept):
                 for order in orders:
                     self.obey(order)
 
+    def stop(self, state: str, reason: str, grace: float | None = None) -> None:
+        super().stop(state, reason, grace)
+        if self._done and state == "cancelled":  # only what it left behind is still running, so its own end stands
+            self._verdict = None
+
     def leave_to_slurm(self) -> None:
         self.job.grace = 1e6  # Slurm's own, which may be longer, counts
         if self._step:  # a second TERM could find a rank that has checkpointed and dropped its handler
@@ -109,7 +113,8 @@ class Attempt(Kept):
     def send_signal(self, number: int) -> None:
         if number in (signal.SIGSTOP, signal.SIGCONT):  # it may not have a process yet
             self._suspended = number == signal.SIGSTOP
-        if not (self._step and self._site.signal_step(self._mark, number)):
+        # A stop that came before Slurm knew the step has gone to srun itself.
+        if not (self._step and self._site.signal_step(self._mark, number)) or number == signal.SIGCONT:
             super().send_signal(number)
 
     def _live(self) -> Life:
@@ -182,7 +187,7 @@ class Attempt(Kept):
         os.fchdir(self._cwd)
         command, environment, self._step = self._site.command(self.job, self._mark)
         template = None
-        if self.job.preload is not None and command is self.job.command and sys.platform == "linux":
+        if self.job.preload is not None and command is self.job.command and processes.inherit_orphans():
             with contextlib.suppress(OSError):
                 template = self._templates().find(self.job, environment)
         if template and not (template.ready or template.closed):
@@ -196,9 +201,12 @@ class Attempt(Kept):
         self._facts["started"] = time.time()
         if self.job.wall_time is not None:
             self._limit = time.monotonic() + self.job.wall_time
-        yield from self._follow()
+        yield from self._follow(last=not self.job.stage_out)
         self._facts["status"] = self._status
         self._limit, self._step = math.inf, False
+        if self._status and not self._verdict:
+            os.fchdir(self._cwd)
+            scripts.check_line_ends(self.job.command[0], self.job.env.get("PATH"))
 
     def _stage(self, pairs: Sequence[tuple[StrPath, StrPath]]) -> Life:
         assert self._cwd is not None
@@ -249,7 +257,7 @@ class Attempt(Kept):
                 blocked = self._site.blocked_signals(command) if self.job.ranks else ()
                 self.pid = processes.spawn(command, environment, streams, blocked)
         except OSError as error:
-            raise LaunchError(f"cannot start {command[0]}: {_why_not(command[0], error)}") from None
+            raise LaunchError(f"cannot start {command[0]}: {scripts.why_not(command[0], error)}") from None
         finally:
             for descriptor in streams:
                 os.close(descriptor)
@@ -259,7 +267,7 @@ class Attempt(Kept):
         if self._suspended:
             self.send_signal(signal.SIGSTOP)
 
-    def _follow(self) -> Life:
+    def _follow(self, last: bool = False) -> Life:
         """Waits until the process has ended, and whatever it left behind."""
         group, family, pause = self.pid, self._family, 0.005
         assert group and family
@@ -267,8 +275,9 @@ class Attempt(Kept):
             if not self._verdict and time.monotonic() >= self._limit:
                 self.time_out()
             yield self._kill_at if self._verdict else self._limit
+        self._done = last and not self._verdict
         # The search costs more than a short job, so it needs a reason.
-        if self._verdict or self.job.ranks or self._status not in range(128) or _has_members(group):
+        if self._verdict or self.job.ranks or self._status not in range(128) or has_left_some(group, self._mark):
             while self.pid or family.alive():
                 if self._kill_at == math.inf:
                     self._terminate(self.job.grace)
@@ -279,30 +288,6 @@ class Attempt(Kept):
                 yield time.monotonic() + pause
         family.free_memory()
         self._family, self._kill_at = None, math.inf
-
-
-def _has_members(group: int) -> bool:
-    try:
-        os.killpg(group, 0)
-    except OSError:
-        return False
-    return True
-
-
-def _why_not(program: StrPath, error: OSError) -> str:
-    """The system's words for a script with a bad first line point at the script itself."""
-    import shutil
-
-    if error.errno in (errno.ENOENT, errno.ENOEXEC) and (path := shutil.which(os.fspath(program))):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            first = file.readline(200).decode(errors="replace")
-            if first.startswith("#!") and first.endswith("\r\n"):
-                return "it has Windows line ends; save it with Unix ones"
-            if first.startswith("#!"):
-                return f'its first line, "{first.strip()}", names no program that can run'
-            if not first.startswith("\x7fELF"):
-                return 'a script must begin with a line such as "#!/bin/sh", with no byte-order mark before it'
-    return str(error.strerror)
 
 
 def _explain(error: Exception) -> str:

@@ -1,7 +1,6 @@
 """A keeper's side of its templates: starts a Python job as a fork of a process that has done the imports."""
 
 import contextlib
-import ctypes
 import marshal
 import os
 import select
@@ -20,7 +19,6 @@ _OF_THE_START = ("PYTHON", "LD_")
 _MOST = 4
 _PATIENCE = 5000
 """Milliseconds for a fork."""
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Template:
@@ -113,11 +111,10 @@ class Templates:
         self._watch = watch
         self._by_use: dict[object, Template] = {}
         self._living: dict[int, Template] = {}
-        self._inherits = ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0
 
     def find(self, job: Job, environment: dict[bytes, bytes]) -> Template | None:
         """None if the job must be started afresh."""
-        if not self._inherits or any(name.startswith(_OF_THE_START) for name in job.env):
+        if any(name.startswith(_OF_THE_START) for name in job.env):
             return None
         python, _, _, module = map(os.fsdecode, job.command[:4])
         preload = [word for pair in (job.preload or {}).items() for word in pair]

@@ -16,7 +16,7 @@ import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from synchro.launchers import record
+from synchro.launchers import processes, record
 from synchro.launchers.adoption import PAUSE, Adopted
 from synchro.launchers.attempt import Attempt, Kept
 from synchro.launchers.job import Job
@@ -55,6 +55,7 @@ class Keeper:
             signal.signal(number, lambda *_: setattr(self, "_told_to_end", True))
         if "SLURM_JOB_ID" in os.environ:  # Slurm sends CONT to the whole allocation before it sends TERM to any of it
             signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_warned", True))
+        processes.inherit_orphans()
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._poll.register(self._signals, select.POLLIN)
 
@@ -135,13 +136,12 @@ class Keeper:
         """Does whatever is due."""
         if self._templates:
             self._templates.listen()
-        with contextlib.suppress(ChildProcessError):
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                for kept in self.kept.values():
-                    if kept.pid == child[0] and isinstance(kept, Attempt):
-                        kept.reaped(os.waitstatus_to_exitcode(child[1]))
-                if self._templates:
-                    self._templates.reaped(child[0])
+        for pid, status in processes.reap():
+            for kept in self.kept.values():
+                if kept.pid == pid and isinstance(kept, Attempt):
+                    kept.reaped(status)
+            if self._templates:
+                self._templates.reaped(pid)
         self._heed_signals()
         self.admit()
         now = time.monotonic()

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 MARKS = "SYNCHRO_ATTEMPTS"
 """Inherited by every process of a job. It names the attempt, after those that it runs inside."""
 
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 _SEGMENT = r"(?m) (/dev/shm/mpich_\w+)$"
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
+_spawned: set[int] = set()
 
 
 @cache
@@ -46,7 +48,7 @@ def spawn(
     command: Sequence[Any], environment: dict[bytes, bytes], descriptors: Sequence[int], blocked: Iterable[int] = ()
 ) -> int:
     """Starts it in a session of its own, with those descriptors as its 0, 1, 2 and so on."""
-    return os.posix_spawnp(
+    pid = os.posix_spawnp(
         command[0],
         list(command),
         environment,
@@ -55,6 +57,51 @@ def spawn(
         setsigdef=_DEFAULT_SIGNALS,
         setsigmask=blocked,
     )
+    _spawned.add(pid)
+    return pid
+
+
+def reap() -> Iterator[tuple[int, int]]:
+    """The id and the exit status of each child that has ended."""
+    with contextlib.suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            _spawned.discard(child[0])
+            yield child[0], os.waitstatus_to_exitcode(child[1])
+
+
+def _prctl(option: int, value: int) -> bool:
+    import ctypes
+
+    return sys.platform == "linux" and not ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def end_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+@cache
+def inherit_orphans() -> bool:
+    """Makes this process the parent of every descendant that loses its own. False where the system cannot."""
+    return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def has_left_some(leader: int, mark: str) -> bool:
+    """A quick look for what a job that has ended may have left behind: in its group, or among the orphans."""
+    with contextlib.suppress(OSError):
+        os.killpg(leader, 0)
+        return True
+    for pid in set(map(int, _read(f"/proc/self/task/{os.getpid()}/children").split())) - _spawned:
+        variables = _read(f"/proc/{pid}/environ")  # empty in the middle of an exec
+        with contextlib.suppress(OSError):
+            if not variables or mark.encode() in variables or os.getsid(pid) == leader:
+                return True
+    return False
+
+
+def _read(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.readall()
+    return b""
 
 
 def lives(pid: int, seen: float) -> bool:
@@ -115,8 +162,7 @@ class Family:
         members = self.members()
         if number in (signal.SIGTERM, signal.SIGKILL):
             for process in members:
-                with contextlib.suppress(OSError), open(f"/proc/{process.pid}/maps", errors="replace") as maps:
-                    self._segments.update(re.findall(_SEGMENT, maps.read()))
+                self._segments.update(re.findall(_SEGMENT, os.fsdecode(_read(f"/proc/{process.pid}/maps"))))
         if number in (signal.SIGKILL, signal.SIGCONT):
             _send(members, number)
         elif number == signal.SIGSTOP:

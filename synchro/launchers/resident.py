@@ -26,8 +26,11 @@ def reside(path: str) -> None:
     elif request.idle:
         keeper.deadline = active + slurm.seconds_left()
     idle, read = request.idle or 0, 0
+    unsent: list[record.Entry] = []
     while True:
-        orders, read = record.tail(folder, record.INBOX, read)
+        orders: list[record.Entry] = []
+        with contextlib.suppress(OSError):  # a file system that fails for a while must not end the jobs
+            orders, read = record.tail(folder, record.INBOX, read)
         for order in orders:
             if order["do"] == "leave":
                 idle = 0
@@ -37,16 +40,18 @@ def reside(path: str) -> None:
         now = time.monotonic()
         if orders or keeper.ends:
             active = now
-        with contextlib.suppress(OSError):  # the jobs' own records say the same
-            record.post(folder, record.OUTBOX, keeper.ends)
+        unsent += keeper.ends
+        with contextlib.suppress(OSError):  # one that arrives twice counts once
+            record.post(folder, record.OUTBOX, unsent)
+            unsent.clear()
             if now > beat + HEARTBEAT:
                 beat = now
                 os.utime(record.OUTBOX, dir_fd=folder)
         keeper.ends.clear()
         # Those that wait while nothing runs need more time than is left.
         if not keeper.kept and (keeper.evicted or keeper.waiting or now >= active + idle):
-            record.post(folder, record.OUTBOX, [{"closed": True}])
             keeper.close()
+            record.post(folder, record.OUTBOX, [*unsent, {"closed": True}])
             return
         keeper.sleep(record.pause(now - active))
 

@@ -1,17 +1,13 @@
 """Runs one MPI job in the foreground, on the caller's terminal, and passes on the signals that should end it."""
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 from typing import Any
 
 from synchro.launchers import mpiexec
 from synchro.launchers.job import Job
-from synchro.launchers.processes import Family
-
-_PR_SET_PDEATHSIG = 1
+from synchro.launchers.processes import Family, end_with_parent
 
 
 def command_line(job: Job) -> tuple[list[str], dict[str, str]]:
@@ -23,7 +19,7 @@ def supervise(job: Job, timeout: float | None = None, **streams: Any) -> int:
     """The job's exit status."""
     command, environment = command_line(job)
     # In a session of its own, a terminal's Ctrl-C reaches it once, through us.
-    child = subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=_end_with_parent, **streams)
+    child = subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=end_with_parent, **streams)
     family = Family(None, child.pid)
     with child:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -35,8 +31,3 @@ def supervise(job: Job, timeout: float | None = None, **streams: Any) -> int:
             family.send(signal.SIGKILL)
             raise
     return status if status >= 0 else 128 - status
-
-
-def _end_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

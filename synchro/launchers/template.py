@@ -6,7 +6,6 @@ streams and working folder. The answers are pairs: `READY`; (pid, None) from a f
 """
 
 import atexit
-import contextlib
 import ctypes
 import gc
 import marshal
@@ -19,7 +18,7 @@ import threading
 from importlib import import_module
 from importlib.util import find_spec
 
-from synchro.launchers.processes import MARKS
+from synchro.launchers.processes import MARKS, reap
 
 READY = (0, None)
 LINE = 3
@@ -57,9 +56,8 @@ def _serve(line: socket.socket) -> tuple[bytes, list[int]]:
         for descriptor, _ in poll.poll():
             if descriptor == ended:
                 os.read(ended, 4096)
-                with contextlib.suppress(ChildProcessError):
-                    while (child := os.waitpid(-1, os.WNOHANG))[0]:
-                        line.send(marshal.dumps((child[0], os.waitstatus_to_exitcode(child[1]))))
+                for end in reap():
+                    line.send(marshal.dumps(end))
                 continue
             order, descriptors, _, _ = socket.recv_fds(line, 1 << 18, 4)
             if not order:

@@ -13,7 +13,7 @@ import pytest
 from jobs import mpiexec, open_mpi, until
 from launching import HOLD, ONCE, STUCK, adopt, ends, file, go, gone, output, run, states, up
 
-from synchro.launchers import Job, LaunchError, Local, Taken, processes, program, record
+from synchro.launchers import Job, LaunchError, Local, Taken, local, processes, program, record
 
 SAMPLES = Path(__file__).parent / "version-1"
 PARENT = """
@@ -197,6 +197,47 @@ def test_a_script_with_a_bad_first_line_is_told_why(bench):
         Path("script").write_bytes(text.encode())
         Path("script").chmod(0o755)
         assert cause in run(launcher, bench.job("./script", cwd="."))[0].reason
+
+
+@pytest.mark.parametrize(("first", "ranks"), [("#!/usr/bin/env sh", None), ("#!/bin/sh", 1)])
+def test_windows_line_ends_are_named_when_another_program_looks_for_the_interpreter(bench, first, ranks):
+    Path("script").write_bytes(f"{first}\r\ntrue\r\n".encode())
+    Path("script").chmod(0o755)
+    [ended] = run(bench.launcher(), bench.job("./script", cwd=".", ranks=ranks))
+    assert ended.state == "error" and "Windows line ends" in ended.reason
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to the keeper")
+@pytest.mark.parametrize("start", ["setsid", "env -i timeout 600"])
+def test_what_has_left_the_group_of_a_job_that_succeeds_ends_with_it(bench, start):
+    job = bench.shell(f"{start} sh -c 'echo $$; touch up; exec sleep 600' &", "until [ -e up ]; do sleep 0.02; done")
+    assert run(bench.launcher(), job)[0].ok and gone(output(job))
+
+
+def test_a_cancel_does_not_undo_a_job_that_has_ended_but_for_what_it_left_behind(bench):
+    left = "(trap 'touch swept' TERM; touch up; while :; do sleep 0.05; done) &"
+    launcher, job = bench.launcher(), bench.shell(left, "until [ -e up ]; do sleep 0.02; done", grace=600)
+    launcher.start(job)
+    until(file(job, "swept").exists)
+    launcher.cancel(job, 0)
+    assert ends(launcher, job)[0].ok
+
+
+@pytest.mark.parametrize("change", ["none", "variable", "umask"])
+def test_a_launcher_made_ahead_serves_only_a_caller_that_has_not_changed(bench, monkeypatch, change):
+    with local.ahead():
+        until(lambda: bench.processes("keeper"))
+        [early] = bench.processes("keeper")
+        if change == "variable":
+            monkeypatch.setenv("LATE", "set")
+        elif change == "umask":
+            bench.stack.callback(os.umask, os.umask(0o057))
+        launcher = bench.launcher(survive=True)
+    run(launcher, job := bench.shell("echo $PPID $LATE; umask"))
+    said = output(job).split()
+    assert [str(early.pid) in said, "set" in said, "0057" in said] == [
+        change == c for c in ("none", "variable", "umask")
+    ]
 
 
 def test_a_folder_that_cannot_be_written_is_an_error_and_runs_nothing(bench):

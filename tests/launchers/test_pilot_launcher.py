@@ -42,6 +42,23 @@ def test_groups_take_turns_and_a_waiting_job_can_be_cancelled(slurm, bench):
     assert not file(waiting, "runs").exists()
 
 
+def test_a_pilot_outlasts_a_time_in_which_its_files_cannot_be_reached(slurm, bench):
+    launcher, first, second = bench.launcher(PILOT), bench.shell(HOLD), bench.shell(HOLD)
+    launcher.start(first)
+    launcher.start(second)
+    up(first, second)
+    boxes = list(bench.folder.glob("run/pilot-*/*box"))
+    for box in boxes:
+        box.rename(box.with_suffix(".away"))
+    go(first)
+    until(lambda: "finished" in output(first, "attempt"))
+    for box in boxes:
+        box.with_suffix(".away").rename(box)
+    assert len(boxes) == 2 and ends(launcher, first)[0].ok
+    go(second)
+    assert ends(launcher, second)[0].ok
+
+
 def test_what_no_pilot_could_hold_is_refused(slurm, bench):
     wide, long = run(
         bench.launcher(f"{PILOT},wall_time=1m"), bench.job("true", ranks=5), bench.job("true", wall_time=61)
