@@ -1,11 +1,14 @@
 """The workflow engine beside Parsl, Dask, Snakemake and make.
 
-python benchmarks/flow.py [commands] [sweep] [idle]
+python benchmarks/flow.py [commands] [calls] [sweep] [idle]
 
 commands  500 independent commands, and a chain of 100, on two slots. Each figure is the wall time of a whole process
           in a fresh folder, as the median of rounds that take the engines in turn. Every command is the program
           `true`. Parsl uses its thread pool, and Dask a cluster inside its own process; neither keeps a journal. The
           last two columns show the floor: Dask's bare thread pool, which keeps no logs and has no retries, and make
+calls     500 calls of a function on two slots, timed in the same way: one that adds two numbers, and one that uses
+          NumPy. Parsl (HighThroughputExecutor) and Dask have two worker processes on loopback, which serve every call;
+          synchro gives each call a process, a folder and logs of its own
 sweep     a sweep of 1,000 and one of 100,000 commands. The second one's last case waits, and its engine is killed
           then, so the resume has the whole journal to read; it is timed from its start to its end. Memory is the
           engine's peak resident size
@@ -84,6 +87,35 @@ rule command:
     output: touch("out/{{n}}")
     shell: "true"
 """
+FUNCTIONS = {
+    "500 calls": "def function(n):\n    return n + 1\n",
+    "500 calls with NumPy": "def function(n):\n    import numpy\n    return int(numpy.ones(n + 1).sum())\n",
+}
+OUR_CALLS = """
+import synchro
+flow = synchro.Flow()
+flow.call(lambda found: found == list(range(1, 501)) or 1 / 0, [flow.call(function, n) for n in range(500)])
+"""
+PARSL_CALLS = """
+if __name__ == "__main__":
+    import parsl
+    from parsl.executors import HighThroughputExecutor
+
+    workers = HighThroughputExecutor(address="127.0.0.1", max_workers_per_node=2, cores_per_worker=0.01)
+    with parsl.load(parsl.Config([workers], usage_tracking=0, initialize_logging=False)):
+        futures = list(map(parsl.python_app(function), range(500)))
+        assert [future.result() for future in futures] == list(range(1, 501))
+"""
+DASK_CALLS = """
+import distributed
+
+distributed.utils._get_ip = lambda *_, **__: "127.0.0.1"  # in the workers too, which import this file
+
+if __name__ == "__main__":
+    settings = dict(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1")
+    with distributed.Client(protocol="tcp://", **settings) as client:
+        assert client.gather(client.map(function, range(500))) == list(range(1, 501))
+"""
 SWEEP = """
 import synchro
 flow = synchro.Flow()
@@ -146,6 +178,20 @@ def commands(scratch):
         row(label, *figures, *((f"{ratio:.1f}x", target("2x", ratio >= 2)) if peers else ("no peer", "2x")))
 
 
+def calls(scratch):
+    sources = {"synchro": OUR_CALLS, "parsl": PARSL_CALLS, "dask": DASK_CALLS}
+    present = [name for name in sources if installed(name)]
+    table("whole process, two slots", *present, "against the faster peer")
+    for label, function in FUNCTIONS.items():
+        times = {name: [] for name in present}
+        for _ in range(3):
+            for name in present:
+                file, _, command = ENGINES[name]
+                times[name].append(timed(command, fresh(scratch, file, function + sources[name])))
+        ours, *peers = map(statistics.median, times.values())
+        row(label, *(f"{each:.2f} s" for each in (ours, *peers)), f"{min(peers) / ours:.1f}x" if peers else "no peer")
+
+
 def peak(process):
     """Waits for it. In megabytes."""
     return os.wait4(process.pid, 0)[2].ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
@@ -199,5 +245,6 @@ def idle(scratch):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         os.environ["SYNCHRO_HISTORY"] = f"{temporary}/history.sqlite"
-        for chosen in sys.argv[1:] or ["commands", "sweep", "idle"]:
-            {"commands": commands, "sweep": sweep, "idle": idle}[chosen](temporary)
+        os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"  # Parsl starts its scripts by name
+        for chosen in sys.argv[1:] or ["commands", "calls", "sweep", "idle"]:
+            {"commands": commands, "calls": calls, "sweep": sweep, "idle": idle}[chosen](temporary)
