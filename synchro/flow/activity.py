@@ -1,7 +1,7 @@
 """An activity as the builder returns it: a stand-in for its value, and the place to attach handlers."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -9,7 +9,22 @@ from synchro.core.errors import suggest
 from synchro.flow import jobs
 from synchro.flow.handlers import Handler, Step, chain
 from synchro.flow.net import FlowError, Net
-from synchro.flow.refs import RESULT, SKIPPED, Absent, Derived, Ref, Scope, is_mark, output_file, plain, resolve, scan
+from synchro.flow.refs import (
+    RESULT,
+    SKIPPED,
+    STAND_IN,
+    Absent,
+    Derived,
+    Item,
+    Ref,
+    Scope,
+    is_mark,
+    leaves,
+    output_file,
+    plain,
+    resolve,
+    scan,
+)
 from synchro.flow.work import Work
 
 if TYPE_CHECKING:
@@ -83,6 +98,8 @@ class Activity(Ref):
         self.options = {key: scan(value) for key, value in options.items() if value is not None}
         self.number = next(flow.numbers)
         self.known: Sequence[str] = COMMON
+        self.stem: str | None = None
+        """What its name was made from, if it was given none."""
         self.hints: dict[str, Any] = {}
         self.handlers: list[Handler] = []
         self.inner: list[Flow] = []
@@ -99,10 +116,28 @@ class Activity(Ref):
         self.nets: dict[Flow, Net] = {}
 
     def __repr__(self) -> str:
-        return f"<activity {self.name}>"
+        return f"{STAND_IN}the activity {self.name}>"
 
     def __fingerprint__(self) -> Sequence[Any]:
         return self.flow.depth, self.name
+
+    def sources(self) -> Iterator[Ref]:
+        """The stand-ins in its inputs and options."""
+        for value in (self.inputs, *self.options.values()):
+            yield from leaves(value)
+
+    def uses(self) -> Iterator[Ref]:
+        """Also those in its handlers, and inside the flows that it opens."""
+        yield from self.sources()
+        for handler in self.handlers:
+            for step in handler.steps:
+                if step.kind != "compensate":
+                    for value in (step.value, *(step.options or {}).values()):
+                        yield from leaves(value)
+        for inner in (*self.inner, *self.compensations.values()):
+            yield from leaves(inner.returns)
+            for each in inner.activities.values():
+                yield from each.uses()
 
     def was_done(self, scope: Scope) -> bool:
         return any(not is_mark(token, SKIPPED) for token in scope.of(self.flow).tokens(self.name + RESULT))
@@ -147,6 +182,16 @@ class Activity(Ref):
                 self.compensations[len(self.handlers), position] = self.flow.compensation(step)
         self.handlers.append(handler)
         return self
+
+
+def check_visible(refs: Iterable[Ref], flow: "Flow") -> None:
+    for ref in refs:
+        if isinstance(ref, Activity | Item):
+            around: Flow | None = flow
+            while around and around is not ref.flow:
+                around = around.outer
+            if not around:
+                raise FlowError(f"{ref!r} belongs to another flow; a body hands on values by returning them")
 
 
 class _Stdout(Derived):

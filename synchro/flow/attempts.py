@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,7 +79,7 @@ class Attempts:
 
     def ready(self, firing: Firing) -> None:
         self.waiting[firing] = task = self._task(firing)
-        self.stepper.count_waiting(firing, 1)
+        self.stepper.groups.count_waiting(firing, 1)
         self.policy.ready(task)
 
     def withdraw(self, firing: Firing) -> None:
@@ -90,7 +90,7 @@ class Attempts:
 
     def _leave_queue(self, task: Task) -> Firing:
         del self.waiting[firing := self._firings[task]]
-        self.stepper.count_waiting(firing, -1)
+        self.stepper.groups.count_waiting(firing, -1)
         return firing
 
     def adopt(self, firing: Firing) -> None:
@@ -134,7 +134,7 @@ class Attempts:
         state.notes.append(["start", firing.activity, folder, now, start.resource, *how])
         self.running[firing] = run = _Run(firing, start, folder)
         if name == LOCAL and not start.work.inputs:
-            self.stepper.arm(firing, start.work.timeout)
+            self.stepper.timers.arm(firing, start.work.timeout)
         else:
             self.queued.add(run)
         return run
@@ -214,7 +214,7 @@ class Attempts:
                 self.queued.remove(run)
                 if not run.adopted or self._name(run.start.resource) != LOCAL:
                     self._state.notes.append(["attempt", run.firing.activity, run.folder, "running"])
-                self.stepper.arm(run.firing, run.start.work.timeout)
+                self.stepper.timers.arm(run.firing, run.start.work.timeout)
 
     def collect(self, launcher: Launcher) -> None:
         for ended in launcher.collect():
@@ -235,7 +235,7 @@ class Attempts:
             lost = True
             self.no_room = self.no_room if run.adopted else f"{name}: {outcome.error}"
         if stop and not outcome.ok and (event or outcome.status == CHECKPOINTED):
-            outcome = Outcome(outcome.status, None, stop[2], not stop[1], stop[1], run.folder)
+            outcome = replace(Outcome.stopped(*stop[1:]), status=outcome.status, folder=run.folder)
             again, ending = False, "failed" if stop[1] else "cancelled"
         elif (run.recalled and event) or (lost and self._losses[name] < MAX_LOSSES):
             self._losses[name] += not run.recalled

@@ -4,25 +4,25 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import count, product
+from functools import partial
+from itertools import count
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from synchro.flow import compiling, loading, processes
-from synchro.flow.activity import COMMON, OF_JOB, OF_PROCESS, Activity, Make, Now, check_options
+from synchro.flow import compiling, loading, nesting, processes
+from synchro.flow.activity import COMMON, OF_JOB, OF_PROCESS, Activity, Make, Now, check_options, check_visible
 from synchro.flow.handlers import Step
 from synchro.flow.loading import Definition, Watch
 from synchro.flow.net import FlowError, Net
-from synchro.flow.refs import Container, Derived, Item, Parameter, Ref, leaves, scan
+from synchro.flow.refs import Container, Parameter, Ref, scan
 from synchro.flow.rules import Body, Rules
-from synchro.flow.work import Cases, Gate, Sleep, Value
+from synchro.flow.work import Gate, Inline, Sleep, Value
 
 if TYPE_CHECKING:
     from synchro.flow.policy import Policy
     from synchro.flow.running import Result
 
-MAX_CASES = 5_000_000
 _PROCESS = (*OF_PROCESS, *OF_JOB)
 _NAME = re.compile(r"[^\W\d][\w.+=,@ -]{0,199}")
 
@@ -73,12 +73,14 @@ class Flow:
         sources = [*old.predicates, *(predicates if several else [predicates])]
         self._watch = Watch({**old.state, **(state or {})}, sources, {**old.regions, **named})
 
-    def _add(
+    def add(
         self, kind: str, stem: str, make: Make | None, inputs: Any, options: dict[str, Any], known: Sequence[str] = ()
     ) -> Activity:
+        """What every method here ends in. `stem` is its name if the options have none."""
         known = (*COMMON, *known) if make else known
         check_options(options, known)
-        if (name := options.pop("name", None)) is None:
+        hints = {**(options.pop("hints", None) or {})}
+        if unnamed := (name := options.pop("name", None)) is None:
             stem = name = re.sub(r"^[\W\d]+|[^\w.+-]+", "", stem)[:100] or kind
             while name.casefold() in self._folded:
                 self._next[stem] = self._next.get(stem, 1) + 1
@@ -99,12 +101,12 @@ class Flow:
             options.setdefault("private", "cwd" not in options)
         if options.get("private") and "cwd" in options:
             raise FlowError("an activity runs in `cwd` or in a private folder, not in both")
-        hints = {**(options.pop("hints", None) or {})}
         if (needs := options.pop("needs", None)) is not None:
             hints["needs"] = needs
+        hints |= {key: True for key in ("here", "launcher", "category") if _is_set(options.get(key))}
         activity = Activity(self, name, kind, make, scan(inputs), options)
-        activity.known, activity.hints = known, hints
-        compiling.check_sources(activity)
+        activity.known, activity.hints, activity.stem = known, hints, stem if unnamed else None
+        check_visible(activity.sources(), self)
         self._folded.add(name.casefold())
         self.activities[name] = activity
         return activity
@@ -132,7 +134,7 @@ class Flow:
         if isinstance(command, str):
             first = next(iter(command.partition("\0")[0].split()), None)
         stem = os.path.basename(first) if isinstance(first, str | Path) else "command"
-        return self._process(self._add("command", stem, processes.command, words, options, (*_PROCESS, "parse")), stem)
+        return self._process(self.add("command", stem, processes.command, words, options, (*_PROCESS, "parse")), stem)
 
     def program(self, arguments: Any, /, workers: Any, **options: Any) -> Activity:
         """What `synchro run -n WORKERS ARGUMENTS` runs. Its value is like a command's."""
@@ -140,9 +142,7 @@ class Flow:
         script = next((each for each in arguments if isinstance(each, str | Path) and each != "-m"), "program")
         known = [*(key for key in _PROCESS if key != "ranks"), "parse", "workers", "predicates"]
         stem, options["workers"] = Path(script).name.removesuffix(".py"), workers
-        return self._process(
-            self._add("command", stem, processes.mpi_program, arguments, options, known), stem, workers
-        )
+        return self._process(self.add("command", stem, processes.mpi_program, arguments, options, known), stem, workers)
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Activity:
         """`function(*arguments, **keywords)`, in a process of its own; with `inline`, inside the engine."""
@@ -150,15 +150,15 @@ class Flow:
             raise FlowError(f"{function!r:.80} is not a function; write flow.call(f, x), not flow.call(f(x))")
         stem, known = getattr(function, "__name__", "call"), ("keywords", "inline")
         if options.get("inline"):
-            return self._add("call", stem, processes.call, (function, arguments), options, known)
+            return self.add("call", stem, processes.call, (function, arguments), options, known)
         return self._process(
-            self._add("call", stem, processes.call, (function, arguments), options, known + _PROCESS), stem
+            self.add("call", stem, processes.call, (function, arguments), options, known + _PROCESS), stem
         )
 
     def sleep(self, seconds: Any, /, **options: Any) -> Activity:
         """A timer. It runs on while no engine does."""
         check_options({"seconds": seconds}, ["seconds"])
-        activity = self._add("sleep", "sleep", lambda now: Sleep(float(now.get(seconds))), seconds, options)
+        activity = self.add("sleep", "sleep", lambda now: Sleep(float(now.get(seconds))), seconds, options)
         activity.hints |= {} if isinstance(seconds, Ref) else {"seconds": seconds}
         return activity
 
@@ -169,34 +169,33 @@ class Flow:
         def make(now: Now) -> Gate:
             return Gate(bool(now.option("manual")), now.option("timeout"))
 
-        return self._add("gate", name, make, None, {"name": name, **options}, ("manual", "timeout"))
+        return self.add("gate", name, make, None, {"name": name, **options}, ("manual", "timeout"))
 
     def parameter(self, name: str, default: Any) -> Ref:
         """A value that a handler can change, with `restart({name: value})`."""
         return Parameter(name, scan(default))
 
-    def parameters_of(self, activity: Activity) -> list[Parameter]:
-        return [each for each in compiling.used_by(activity) if isinstance(each, Parameter)]
-
     # Joins
 
     def all(self, *activities: Any, **options: Any) -> Activity:
         """The list of their values."""
-        return self._add("all", "all", lambda now: Value(now.get(now.activity.inputs)), list(activities), options)
+        return self.add(
+            "all", "all", lambda now: Inline(partial(now.get, now.activity.inputs)), list(activities), options
+        )
 
     def taken(self, *activities: Activity, **options: Any) -> Activity:
         """Waits for those that run, and has the list of their values. It is skipped only if all are."""
 
-        def make(now: Now) -> Value:
-            return Value([each.resolve(now.scope) for each in activities if each.was_done(now.scope)])
+        def make(now: Now) -> Inline:
+            return Inline(lambda: [each.resolve(now.scope) for each in activities if each.was_done(now.scope)])
 
-        return self._add("taken", "taken", make, self._own(activities), options)
+        return self.add("taken", "taken", make, self._own(activities), options)
 
     def first(self, *activities: Activity, name: str | None = None, cancel: bool = True) -> Activity:
         """The value of the first that is done. The others are cancelled, with whatever only they needed, unless
         another activity needs them."""
         rivals = list(dict.fromkeys(self._own(activities)))
-        join = self._add("first", "first", None, rivals, {"name": name, "cancel": cancel}, ("name", "cancel"))
+        join = self.add("first", "first", None, rivals, {"name": name, "cancel": cancel}, ("name", "cancel"))
         join.region = rivals
         return join
 
@@ -204,7 +203,7 @@ class Flow:
         """Cancels a region once those in `after` are done, and if `when` holds. What had not ended is skipped."""
         check_options(options, ("name", "after", "when"))
         region = self._own(activities)
-        activity = self._add("cancel", "cancel", lambda _: Value(None), [each.name for each in region], options)
+        activity = self.add("cancel", "cancel", lambda _: Value(None), [each.name for each in region], options)
         activity.region = region
         return activity
 
@@ -215,120 +214,26 @@ class Flow:
 
     # Inner flows
 
-    def _inner(self, body: Body, arguments: Callable[["Flow"], tuple[Sequence[Any], Mapping[str, Any]]]) -> "Flow":
-        if not callable(body):
-            raise FlowError(f"{body!r:.80} is not the body of a flow: a function whose first parameter is the flow")
-        if self.depth >= compiling.MAX_NESTING:
-            raise FlowError(f"flows are nested more than {compiling.MAX_NESTING} deep; use flow.loop to repeat one")
-        inner = Flow(_name_of(body))
-        inner.outer, inner.depth, inner.numbers = self, self.depth + 1, self.numbers
-        positional, named = arguments(inner)
-        inner.returns = scan(body(inner, *positional, **named))
-        compiling.check_visible(leaves(inner.returns), inner)
-        return inner
-
-    def _of_one(self, body: Body) -> "Flow":
-        return self._inner(body, lambda inner: ([Item(inner, 0)], {}))
-
-    def _opening(
-        self, kind: str, inner: "Flow", make: Make, inputs: Any, options: dict[str, Any], *known: str
-    ) -> Activity:
-        activity = self._add(kind, inner.name or kind, make, inputs, options, ("timeout", *known))
-        activity.inner = [inner]
-        return activity
-
     def subflow(self, body: Body, /, *arguments: Any, **options: Any) -> Activity:
         """The activities that `body(flow, *arguments)` adds, as one. Its value is what the body returns."""
-        inner = self._inner(body, lambda _: (arguments, {}))
-
-        def make(now: Now) -> Cases:
-            return _cases(now, inner, [()], [""])
-
-        activity = self._opening("subflow", inner, make, arguments, options)
-        activity.hints["labels"] = [""]
-        return activity
+        return nesting.subflow(self, body, arguments, options)
 
     def sweep(self, body: Body, axes: Mapping[str, Any], /, **options: Any) -> Activity:
         """A case of `body(flow, **values)` for each combination of the axes, the last varying fastest. An axis may
         be an activity's value. The sweep's value is the list of what the body returns."""
-        if not isinstance(axes, Mapping) or not axes:
-            raise FlowError('give a sweep its axes in a dict, such as {"size": [1, 2, 4]}')
-        listed = {key: each if isinstance(each, Ref) else scan(_axis(key, each)) for key, each in axes.items()}
-        # These may come out differently a second time, as a list of files does, so the journal must have them.
-        derived = [key for key, each in listed.items() if isinstance(each, Derived)]
-        inner = self._inner(body, lambda inner: ((), {key: Item(inner, place) for place, key in enumerate(axes)}))
-
-        def make(now: Now) -> Cases:
-            chosen = now.state["choice"] if derived else {}
-            values = [chosen[key] if key in chosen else _axis(key, now.get(each)) for key, each in listed.items()]
-            if (size := prod(map(len, values))) > MAX_CASES:
-                raise FlowError(f"the sweep has {size:,} cases, and the limit is {MAX_CASES:,}")
-            return _cases(now, inner, list(product(*values)))
-
-        activity = self._opening("sweep", inner, make, listed, options, "width", "eager")
-        if derived:
-            activity.choose = lambda now: Value({key: _axis(key, now.get(listed[key])) for key in derived})
-        if type(width := activity.options.get("width")) is int:
-            activity.hints["width"] = width
-        if not isinstance(activity.inputs, Ref):
-            activity.hints["labels"] = _Labels(prod(map(len, activity.inputs.values())))
-        return activity
+        return nesting.sweep(self, body, axes, options)
 
     def loop(self, body: Body, start: Any, /, until: Callable[[Any], object], **options: Any) -> Activity:
         """Runs `body(flow, value)`, first on `start` and then on what it returned, until `until(value)` holds.
         It fails after `limit` rounds, by default 1,000. Its value is the last one."""
-        inner = self._of_one(body)
-
-        def make(now: Now) -> Cases:
-            value = now.state["carried"] if "round" in now.state else now.get(now.activity.inputs)
-            return _cases(now, inner, [(value,)], [str(now.state.get("round", 0))])
-
-        def repeat(now: Now, value: Any) -> dict[str, Any] | None:
-            if until(value):
-                return None
-            if (rounds := now.state.get("round", 0) + 1) >= now.option("limit", 1000):
-                raise FlowError(f"it has not ended after {rounds:,} rounds; raise its limit if it needs more")
-            return {"round": rounds, "carried": value}
-
-        activity = self._opening("loop", inner, make, start, {**options, "until": until}, "limit", "until")
-        activity.repeat = repeat
-        return activity
+        return nesting.loop(self, body, start, until, options)
 
     def select(self, rules: Rules, context: Any = None, /, **options: Any) -> Activity:
         """The sub-flow that the rules choose for the context, when its turn comes."""
-        if not isinstance(rules, Rules):
-            raise FlowError("select takes a synchro.flow.rules.Rules, and the context for its conditions")
-        bodies: dict[str, Flow] = {}
-
-        def expand() -> None:  # only now, since rules may have been added meanwhile
-            conclusions = list(dict.fromkeys(rules.conclusions()))
-            if len({*map(_name_of, conclusions)}) < len(conclusions):
-                raise FlowError(f'the conclusions of the rules of "{activity.name}" need different names')
-            bodies.update({_name_of(each): self._of_one(each) for each in conclusions if _name_of(each) not in bodies})
-            activity.inner = list(bodies.values())
-
-        def choose(now: Now) -> Value:
-            if not (body := rules.choose(now.get(now.activity.inputs)[1])):
-                raise FlowError("no rule applies, and the rules have no default")
-            return Value(_name_of(body))
-
-        def make(now: Now) -> Cases:
-            item = (now.get(now.activity.inputs)[1], name := now.state["choice"])
-            return _cases(now, bodies[name], [item], [name])
-
-        activity = self._add("select", "select", make, (rules, context), options, ["timeout"])
-        activity.choose, activity.expand = choose, expand
-        return activity
+        return nesting.select(self, rules, context, options)
 
     def compensation(self, step: Step) -> "Flow":
-        def compensation(flow: Flow, context: Ref) -> Any:
-            if isinstance(body := (step.options or {})["flow"], Rules):
-                return flow.select(body, context)
-            if body:
-                return body(flow, context)
-            return flow.call(step.value, context) if callable(step.value) else flow.command(step.value)
-
-        return self._of_one(compensation)
+        return nesting.compensating(self, step)
 
     # Running
 
@@ -386,30 +291,5 @@ class Flow:
         return result
 
 
-def _cases(now: Now, inner: Flow, items: Sequence[Any], labels: Sequence[str] | None = None) -> Cases:
-    """A retry goes on from what failed, while a handler's restart begins afresh."""
-    net, width, eager = now.activity.nets[inner], now.option("width"), bool(now.option("eager"))
-    return Cases(net, items, labels, width, eager, resumes="tries" in now.state, timeout=now.option("timeout"))
-
-
-def _name_of(body: Body) -> str:
-    return str(getattr(getattr(body, "func", body), "__name__", "")).strip("<>_")
-
-
-def _axis(key: str, values: Any) -> Sequence[Any]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise FlowError(f'the axis "{key}" is {values!r:.80}; give a list, such as `command.apply(str.split)`')
-    if isinstance(values, set | frozenset):  # their order differs from one process to the next
-        return sorted(values, key=repr)
-    return values if isinstance(values, range) else list(values)
-
-
-class _Labels(Sequence[str]):
-    def __init__(self, size: int) -> None:
-        self._numbers = range(size)
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: Any) -> Any:
-        return [*map(str, self._numbers[index])] if isinstance(index, slice) else str(self._numbers[index])
+def _is_set(option: Any) -> bool:
+    return not isinstance(option, Ref) and bool(option)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from synchro.flow.bulk import in_bulk
 from synchro.flow.net import Net, Transition
+from synchro.flow.values import DIGEST_BYTES
 from synchro.flow.work import Cases, Work
 
 
@@ -57,7 +58,7 @@ class Attempt(NamedTuple):
 class Group:
     """The cases that one firing opens, by their index."""
 
-    __slots__ = ("dormant", "failed", "items", "next", "open", "results", "size", "usable", "waiting")
+    __slots__ = ("dormant", "failed", "items", "next", "open", "results", "usable", "waiting")
 
     def __init__(self) -> None:
         self.results: dict[int, Any] = {}
@@ -65,10 +66,21 @@ class Group:
         self.failed: dict[int, Case] = {}
         self.dormant: dict[int, Case] = {}
         """Stopped, or failed in an earlier firing. They go on where they were."""
-        self.items = ""
-        """The digest of the first `size` items."""
+        self.items = b""
+        """The digest of each item."""
         self.usable = False
-        self.next = self.waiting = self.size = 0
+        self.next = self.waiting = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.items) // DIGEST_BYTES
+
+    def outdated(self, items: bytes) -> set[int]:
+        """The cases that have begun, and whose item is not the same among these."""
+        parts = {
+            index: slice(index * DIGEST_BYTES, (index + 1) * DIGEST_BYTES) for index in (*self.results, *self.dormant)
+        }
+        return {index for index, part in parts.items() if items[part] != self.items[part]}
 
 
 class Firing:

@@ -6,9 +6,10 @@ from pathlib import Path
 from synchro.core.errors import listed
 from synchro.flow.bulk import in_bulk
 from synchro.flow.case import Case, Firing
+from synchro.flow.groups import continues
 from synchro.flow.jobs import explain
 from synchro.flow.net import FlowError, Net, Transition
-from synchro.flow.stepper import Stepper, continues, work_of
+from synchro.flow.stepper import Stepper, work_of
 from synchro.flow.values import digest, fingerprint
 from synchro.flow.work import Cases, Process, Work
 
@@ -37,6 +38,29 @@ def differences(old: Mapping[str, str], new: Mapping[str, str]) -> str:
         "removed": [name for name in old if name not in new],
     }
     return "; ".join(f"{sort} {listed(names, 'part').partition(' ')[2]}" for sort, names in sorts.items() if names)
+
+
+def unnamed(net: Net, prefix: str = "") -> dict[str, list[str]]:
+    """The activities that are told apart only by their order: for each, the stem of its name and its digest."""
+    found = {}
+    for each in net.transitions.values():
+        if each.hints and (mark := each.hints.get("unnamed")):
+            found[f"{prefix}{each.activity}"] = [prefix + mark[0], digest(mark[1])]
+        for inner in each.nets:
+            found |= unnamed(inner, f"{prefix}{each.activity}/{inner.name + '/' if len(each.nets) > 1 else ''}")
+    return found
+
+
+def check_names(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> None:
+    """Adding, removing or moving one of several unnamed activities would hand its result to another."""
+    resized = {(old.get(name) or new[name])[0] for name in old.keys() ^ new.keys()}
+    earlier = {tuple(each) for each in old.values()}
+    for name, each in new.items():
+        if old.get(name, each) != each and (each[0] in resized or tuple(each) in earlier):
+            raise FlowError(
+                f'"{name}" may now be another activity, since those without a name are numbered in their order. '
+                "Nothing was changed. Give each new one a name, and those that have moved the names that they had"
+            )
 
 
 def take_up(stepper: Stepper, net: Net, changed: bool) -> None:

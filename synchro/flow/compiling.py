@@ -1,53 +1,18 @@
 """Turns a Flow into a net: finds what each activity waits for, and what each join and region cancels."""
 
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from synchro.flow.activity import Activity
 from synchro.flow.bulk import in_bulk
+from synchro.flow.cancelling import add_canceller
+from synchro.flow.handling import Handling
 from synchro.flow.net import FlowError, Net
-from synchro.flow.refs import RESULT, Item, Ref, Scope, leaves, leniently
+from synchro.flow.refs import RESULT, Ref, Scope, leaves, leniently
 from synchro.flow.stages import CANCELLED, Stages
 from synchro.flow.values import fingerprint
 
 if TYPE_CHECKING:
     from synchro.flow.builder import Flow
-
-MAX_NESTING = 50
-
-
-def _direct(activity: Activity) -> Iterator[Ref]:
-    yield from leaves(activity.inputs)
-    for value in activity.options.values():
-        yield from leaves(value)
-
-
-def used_by(activity: Activity) -> Iterator[Ref]:
-    """Also by its handlers, and inside the flows that it opens."""
-    yield from _direct(activity)
-    for handler in activity.handlers:
-        for step in handler.steps:
-            if step.kind != "compensate":
-                for value in (step.value, *(step.options or {}).values()):
-                    yield from leaves(value)
-    for inner in (*activity.inner, *activity.compensations.values()):
-        yield from leaves(inner.returns)
-        for each in inner.activities.values():
-            yield from used_by(each)
-
-
-def check_sources(activity: Activity) -> None:
-    check_visible(_direct(activity), activity.flow)
-
-
-def check_visible(refs: Iterable[Ref], flow: "Flow") -> None:
-    for ref in refs:
-        if isinstance(ref, Activity | Item):
-            around: Flow | None = flow
-            while around and around is not ref.flow:
-                around = around.outer
-            if not around:
-                raise FlowError(f"{ref!r} belongs to another flow; a body hands on values by returning them")
 
 
 def _expand(flow: "Flow") -> None:
@@ -78,9 +43,11 @@ def _net(flow: "Flow", name: str) -> Net:
             stages.signature += fingerprint([each.returns for each in inner])
         if activity in regions:
             cancels = [name for member in regions[activity] for name in working[member]]
-            stages.add_canceller(cancels, [member.name + CANCELLED for member in regions[activity]])
+            add_canceller(stages, cancels, [member.name + CANCELLED for member in regions[activity]])
         else:
-            stages.add()
+            stages.add_work()
+            if activity.handlers:
+                Handling(stages).add()
         working[activity] = stages.working
     if flow.outer:
         net.result = lambda binding: leniently(flow.returns, Scope(binding, flow.depth))
@@ -88,7 +55,7 @@ def _net(flow: "Flow", name: str) -> Net:
 
 
 def _needs(activity: Activity) -> list[Activity]:
-    found = dict.fromkeys(ref for ref in used_by(activity) if isinstance(ref, Activity) and ref.flow is activity.flow)
+    found = dict.fromkeys(ref for ref in activity.uses() if isinstance(ref, Activity) and ref.flow is activity.flow)
     for each in found:
         if each.number >= activity.number:
             raise FlowError(

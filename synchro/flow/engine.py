@@ -110,7 +110,7 @@ class Engine:
             elif stepper.busy or state.records or (not attempts.running and self._break_standstill()):
                 self._sleep(0)
             else:
-                self._sleep(min(min(tick, stepper.due()) - time.monotonic(), self.policy.wake_at - time.time()))
+                self._sleep(min(min(tick, stepper.timers.due()) - time.monotonic(), self.policy.wake_at - time.time()))
 
     def write(self) -> None:
         state, attempts = self.state, self.attempts
@@ -162,7 +162,7 @@ class Engine:
     def _break_standstill(self) -> bool:
         """With no job and no timer, only a person can still open a gate."""
         stepper = self.stepper
-        if stepper.due() < inf or any(map(self._awaits_a_person, stepper.parked)):
+        if stepper.timers.due() < inf or any(map(self._awaits_a_person, stepper.parked)):
             return False
         if self.attempts.waiting:
             self.attempts.obey(refusals := self.policy.stuck())

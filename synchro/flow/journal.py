@@ -83,13 +83,16 @@ class Journal:
         os.close(self._file)
         raise FlowError(f"an engine is already running {folder} ({holder}); `synchro flow status` shows how far it is")
 
-    def read(self) -> tuple[list[bytes], list[bytes]]:
-        """The headers and the batches of records."""
-        headers, batches = list[bytes](), list[bytes]()
+    def read(self) -> tuple[bytes | None, list[bytes]]:
+        """The last header, and the batches of records."""
+        header, batches = None, list[bytes]()
         for encoded, raw, end in frames(self.folder):
-            (batches if raw else headers).append(encoded)
+            if raw:
+                batches.append(encoded)
+            else:
+                header = encoded
             self.size = end
-        return headers, batches
+        return header, batches
 
     def mend(self) -> int:
         """Cuts off what follows the last whole frame, and says how many bytes that was."""

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from synchro.flow.bulk import in_bulk
-from synchro.flow.jobs import explain
+from synchro.flow.jobs import OF_USERS, explain
 from synchro.flow.net import FlowError, Net
 
 MODULE = "__flow__"
@@ -70,7 +70,7 @@ def load(path: str | os.PathLike[str], arguments: Sequence[str] = (), folder: Pa
             if len(flows) != 1:
                 raise FlowError(f'it defines {"several flows" if flows else "no flow"}; give one the name "flow"')
             return flows[0].definition(file, arguments)
-    except (Exception, SystemExit) as error:
+    except OF_USERS as error:
         raise FlowError(f"{path}{_line(error, file)}: {explain(error).removesuffix(_where(error, file))}") from None
 
 

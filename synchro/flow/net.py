@@ -73,7 +73,7 @@ class Transition:
     activity  the name under which users see the work; by default the transition's. Several may share one
     signature changes whenever the meaning of the functions above does; a resume compares it
     nets      the sub-nets that the action may open, as far as they are known beforehand
-    hints     for a policy alone: "needs", "seconds", "kind", ...
+    hints     what has no bearing on the firing: "needs", "seconds", "kind", ...
     """
 
     name: str

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from numbers import Number
 from typing import Any
 
-from synchro.flow import jobs
+from synchro.flow import jobs, shell
 from synchro.flow.activity import OF_JOB, OF_PROCESS, Now, check_options
 from synchro.flow.net import FlowError
 from synchro.flow.refs import OUTPUT, Ref, Text, scan
-from synchro.flow.work import Call, Command, Outcome, Value, Work
+from synchro.flow.work import Call, Command, Inline, Outcome, Work
 from synchro.launchers import program
 
 _OF_STEP = ("cwd", "private", "env")
@@ -21,8 +22,7 @@ def as_words(command: Any) -> Any:
     command = scan(command)
     if isinstance(command, Text):
         fixed, values = command.operands[::2], command.operands[1::2]
-        script = fixed[0] + "".join(f'"${{{number}}}"{text}' for number, text in enumerate(fixed[1:], 1))
-        return scan(["/bin/sh", "-c", script, "sh", *values])
+        return scan(["/bin/sh", "-c", shell.script(fixed), "sh", *values])
     if isinstance(command, str):
         return ["/bin/sh", "-c", command]
     if isinstance(command, Ref):
@@ -84,7 +84,7 @@ def call(now: Now) -> Work:
     changed = now.state.get("parameters", {})
     keywords = {key: changed.get(key, value) for key, value in now.option("keywords", {}).items()}
     if now.option("inline"):
-        return Value(function(*arguments, **keywords))
+        return Inline(partial(function, *arguments, **keywords))
     return Call(function, arguments, keywords, **_fields(now))
 
 

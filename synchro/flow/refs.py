@@ -16,6 +16,8 @@ RESULT = ": result"
 """Ends the name of the place that holds an activity's value."""
 SKIPPED, OUTPUT = "\0skipped", "\0output "
 """The value of an activity that did not run; and the start of a command's, which names the file that has it."""
+STAND_IN = "<stand-in for "
+"""Starts the repr of one."""
 MAX_OUTPUT = 16 << 20
 _MARK = re.compile("\0([0-9]+)\0")
 _in_text: list["Ref"] = []
@@ -79,6 +81,10 @@ class Ref:
     __add__, __sub__, __mul__, __truediv__ = _operations(operator.add, operator.sub, operator.mul, operator.truediv)
     __radd__, __rsub__ = _operation(operator.add, True), _operation(operator.sub, True)
     __rmul__, __rtruediv__ = _operation(operator.mul, True), _operation(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _operation(operator.floordiv), _operation(operator.floordiv, True)
+    __rmod__, __rpow__, __round__ = _operation(operator.mod, True), _operation(operator.pow, True), _operation(round)
+    __rand__, __ror__ = _operation(_both, True), _operation(_either, True)
+    __array_ufunc__ = None  # so that numpy leaves `array * value` to the methods here
     __neg__, __abs__, __mod__, __pow__ = _operations(operator.neg, abs, operator.mod, operator.pow)
     __hash__ = object.__hash__
 
@@ -90,6 +96,23 @@ class Ref:
         return format(self)
 
     __fspath__ = __str__
+
+    def __repr__(self) -> str:
+        return f"{STAND_IN}a value of the run>"
+
+    def __float__(self) -> NoReturn:
+        raise FlowError("this value exists only when the flow runs; write value.apply(function) for function(value)")
+
+    __index__ = __len__ = __float__
+
+    def __reduce__(self) -> NoReturn:
+        raise FlowError(
+            f"a function or an object holds {self!r}; give it to the activity as an argument of its own, "
+            "or in a plain list, tuple or dict"
+        )
+
+    def __deepcopy__(self, _: object) -> "Ref":
+        return self
 
     def __bool__(self) -> NoReturn:
         raise FlowError("this value exists only when the flow runs; give an activity when=..., and use &, | and ~")
@@ -197,6 +220,8 @@ def scan(value: Any) -> Any:
     """The value itself, or a stand-in for it if it holds any."""
     kind = type(value)
     if kind is str:
+        if STAND_IN in value:
+            raise FlowError(f"{value!r:.200} has the repr of a value of the run; write {{value}}, with no !r or =")
         if "\0" in value and len(parts := _MARK.split(value)) > 1 and max(map(int, parts[1::2])) < len(_in_text):
             return Text(_text, [_in_text[int(part)] if odd % 2 else part for odd, part in enumerate(parts)])
     elif kind in _BUILDERS:

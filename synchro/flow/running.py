@@ -66,10 +66,10 @@ def resume(
     require_run(Path(folder))
     journal = Journal(path := Path(folder).resolve())
     try:
-        headers, batches = journal.read()
-        if not headers:
+        encoded, batches = journal.read()
+        if not encoded:
             raise FlowError(f"the run in {folder} ended before it began; start it again with `synchro flow run`")
-        header = decode(headers[-1])
+        header = decode(encoded)
         definition = definition or _load_again(header, path, file)
         settings = Settings(**header["settings"] | (settings.given() if settings else {}))
         signatures = changes.signatures(definition.net, definition.folder)
@@ -81,13 +81,15 @@ def resume(
             )
         policy = policy or _policy(settings, definition.net)
         if changed:
+            changes.check_names(header["unnamed"], changes.unnamed(definition.net))
             policy.check(definition.net)
         state = State(path)
         try:
             state.replay(batches)
         except Exception as error:  # unpickling runs the user's code
             raise FlowError(f"a value in {path / NAME} cannot be read: {explain(error)}") from None
-        del batches
+        graph = None if changed else header["graph"]
+        del batches, encoded, header
     except BaseException:
         journal.close()
         raise
@@ -107,7 +109,7 @@ def resume(
             state.commit("outcome", None)
         else:
             stepper.open(definition.net)
-        session.declare(definition, signatures)
+        session.declare(definition, signatures, graph)
         return session.run()
 
 

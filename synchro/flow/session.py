@@ -87,8 +87,6 @@ def has_needs(net: Net) -> bool:
 
 
 class Session:
-    """One engine's time on a run."""
-
     def __init__(self, journal: Journal, state: State, definition: Definition, settings: Settings, policy: Policy):
         self.progress = Progress(Path(os.path.relpath(journal.folder)), settings.quiet)
         self.engine = Engine(journal, state, policy, definition.folder, self.progress)
@@ -96,6 +94,7 @@ class Session:
         self.closing = contextlib.ExitStack()
         self._definition, self._settings, self._cwd = definition, settings, os.getcwd()
         self._signatures: dict[str, str] = {}
+        self._unnamed: dict[str, list[str]] = {}
 
     def prepare(self) -> None:
         engine, settings = self.engine, self._settings
@@ -119,10 +118,14 @@ class Session:
         with contextlib.suppress(OSError):
             self.engine.journal.folder.rmdir()
 
-    def declare(self, definition: Definition, signatures: dict[str, str]) -> None:
+    def declare(
+        self, definition: Definition, signatures: dict[str, str], graph: dict[str, list[str]] | None = None
+    ) -> None:
+        """`graph` is that of an earlier header, if the flow has not changed."""
         engine, file = self.engine, definition.file
-        engine.graph = {name: node.after for name, node in activities(definition.net).items()}
+        engine.graph = graph or {name: node.after for name, node in activities(definition.net).items()}
         self._definition, self._signatures = definition, signatures
+        self._unnamed = changes.unnamed(definition.net)
         kept = {name: value for name, value in self._settings.given().items() if not callable(value)}
         header = {
             "name": definition.net.name,
@@ -134,6 +137,7 @@ class Session:
             "settings": kept | {"quiet": False},
             "slots": engine.policy.slots,
             "signatures": self._signatures,
+            "unnamed": self._unnamed,
             "graph": engine.graph,
         }
         engine.journal.write_header(header)
@@ -148,6 +152,7 @@ class Session:
         if type(engine.policy) is Policy and has_needs(new.net):
             raise FlowError("a run that began without a plan cannot be given needs; cancel it, and resume it")
         changed = changes.differences(self._signatures, signatures := changes.signatures(new.net, new.folder))
+        changes.check_names(self._unnamed, changes.unnamed(new.net))
         engine.policy.check(new.net)
         changes.take_up(engine.stepper, new.net, changed=True)
         if changed:

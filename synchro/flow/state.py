@@ -26,7 +26,7 @@ class State:
         self.opened = 0
         self.attempts: dict[str, int] = {}
         """The last number used, by the stem of the folder."""
-        self.orders: dict[str, tuple[str, Any]] = {}
+        self.orders: dict[str, tuple[str | None, Any]] = {}
         """By activity: "open", "block" or "cancel", and the data."""
         self.ending: str | None = None
         """How the last engine ended; None if it died."""
@@ -127,9 +127,11 @@ class State:
         firing = self._firing(case, transition)
         firing.group, firing.started = Group(), True
 
-    def _items(self, case: int, transition: str, digest: str, size: int) -> None:
+    def _items(self, case: int, transition: str, digests: bytes) -> None:
         group = self._group(case, transition)
-        group.items, group.size = digest, size
+        for index in group.outdated(digests):
+            del (group.results if index in group.results else group.dormant)[index]
+        group.items = digests
 
     def _shelve(self, case: int, transition: str, usable: bool) -> None:
         group = self._group(case, transition)
@@ -148,7 +150,7 @@ class State:
         group = self._group(case, transition)
         group.dormant, group.failed, group.next = group.dormant | group.failed, {}, 0
 
-    def _order(self, activity: str, order: str, data: Any) -> None:
+    def _order(self, activity: str, order: str | None, data: Any) -> None:
         self.orders[activity] = (order, restore(data))
 
     def _outcome(self, ending: str | None) -> None:

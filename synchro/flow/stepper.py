@@ -1,41 +1,28 @@
 """Fires the transitions of all cases, opens and closes cases, and does the work that needs no process."""
 
-import heapq
-import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import count
-from math import inf
+from collections.abc import Iterator
 from typing import Any
 
 from synchro.core.errors import listed
 from synchro.flow.attempts import Attempts
-from synchro.flow.case import Case, Firing, Group, wiring
-from synchro.flow.jobs import explain
+from synchro.flow.case import Case, Firing, wiring
+from synchro.flow.groups import Groups
+from synchro.flow.jobs import OF_USERS, explain
 from synchro.flow.net import DONE, FlowError, Net, Transition
 from synchro.flow.state import State
-from synchro.flow.values import digest, fingerprint, store
-from synchro.flow.work import Cases, Gate, Outcome, Pause, Process, Sleep, Value, Work
+from synchro.flow.timers import Timers
+from synchro.flow.values import store
+from synchro.flow.work import Cases, Gate, Inline, Outcome, Pause, Process, Sleep, Value, Work
 
-MAX_DEPTH = 100
 SKIPPED = "skipped"
 _BROKEN = "\0broken"
 """A case gets a token here if a route fails. The firing's tokens go back, and nothing fires until a resume."""
-_CANCEL, _UNDO = "cancel", "undo"
 
 
 def work_of(firing: Firing, transition: Transition) -> Work | None:
     action = transition.action
     return action if action is None or isinstance(action, Work) else action(firing)
-
-
-def _digest(items: Sequence[Any]) -> str:
-    return digest(fingerprint(list(items)))
-
-
-def continues(group: Group, work: Cases) -> bool:
-    """Whether the work has the group's items, and perhaps more after them."""
-    return not group.size or group.items == _digest(work.items[: group.size])
 
 
 class Stepper:
@@ -48,24 +35,21 @@ class Stepper:
         """The firings that have work, by activity."""
         self._commit = state.commit
         self._agenda: deque[Case] = deque()
-        self._openers: dict[Firing, None] = {}
-        self._timers: list[tuple[float, int, Firing]] = []
-        self._armed: dict[Firing, int] = {}
-        self._numbers = count()
+        self.timers, self.groups = Timers(state), Groups(self)
 
     @property
     def busy(self) -> bool:
-        return bool(self._agenda or self._openers)
+        return bool(self._agenda or self.groups.due)
 
     def step(self, most: int) -> None:
         """Further cases are opened last, and the innermost first, so that few are open at once."""
-        agenda, openers = self._agenda, self._openers
+        agenda, openers = self._agenda, self.groups.due
         for _ in range(most):
             if agenda:
                 (case := agenda.popleft()).listed = False
                 self._advance(case)
             elif openers:
-                self._open_next(openers.popitem()[0])
+                self.groups.open_next(openers.popitem()[0])
             else:
                 return
 
@@ -127,11 +111,11 @@ class Stepper:
         if not case.stopping:
             try:
                 status, value = self._verdict(case)
-            except Exception as error:
+            except OF_USERS as error:
                 status, value = 1, explain(error)
         self._commit("close", case.number, status, value)
         if case.opener:
-            self._openers[case.opener] = None
+            self.groups.due[case.opener] = None
 
     def _verdict(self, case: Case) -> tuple[int, Any]:
         net, marking, binding = case.net, case.marking, Firing(case)
@@ -143,75 +127,6 @@ class Stepper:
         if not net.verdict and net.ends and (left := [p for p in marking if p not in net.ends and p in net.places]):
             return 1, f"a dead end: nothing can fire, and tokens are left in {listed(left, 'the place')}"
         return 0, store(net.result(binding)) if net.result else None
-
-    def count_waiting(self, firing: Firing, change: int) -> None:
-        opener = firing.case.opener
-        while opener and (group := opener.group):
-            group.waiting += change
-            if change < 0 and group.waiting < self.attempts.policy.lookahead:
-                self._openers[opener] = None
-            opener = opener.case.opener
-
-    def _gather(self, firing: Firing, work: Cases) -> None:
-        if firing.case.origin.count("/") >= MAX_DEPTH:
-            return self.conclude(firing, Outcome(None, error=f"sub-flows are nested more than {MAX_DEPTH} deep"))
-        if not firing.group:
-            remains = firing.case.remains.get(firing.name)
-            same = remains and (remains.usable or work.resumes) and continues(remains, work)
-            self._commit("revive" if same else "gather", firing.case.number, firing.name)
-        assert firing.group
-        if firing.group.size != len(work.items):
-            self._commit("items", firing.case.number, firing.name, _digest(work.items), len(work.items))
-        self.note(firing, "running")
-        self.arm(firing, work.timeout)
-        self._openers[firing] = None
-        return None
-
-    def _open_next(self, firing: Firing) -> None:
-        work, group = firing.work, firing.group
-        if not (self.is_open(firing) and group and isinstance(work, Cases)):
-            return
-        size = len(work.items)
-        if firing.stop or (work.eager and group.failed):
-            for case in group.open.values():
-                self._stop_case(case)
-            group.next = size
-        while group.next in group.results or group.next in group.open or group.next in group.failed:
-            group.next += 1
-        if group.next >= size:
-            if not group.open:
-                self._gathered(firing, work)
-            return
-        room = work.free or firing.case.free or group.waiting < self.attempts.policy.lookahead
-        if not group.open or (room and len(group.open) < (work.width or size)):
-            self._openers[firing] = None
-            if dormant := group.dormant.get(group.next):
-                self.bind(dormant, work.net)
-                self.retry(dormant)
-            else:
-                self.open(work.net, firing, group.next)
-            self.state.notes.append(["unopened", firing.activity, size - group.next - 1])
-
-    def _stop_case(self, case: Case) -> None:
-        if not case.stopping:
-            case.stopping = True
-            self.touch(case)
-            for firing in list(case.firings.values()):
-                self.stop(firing, _UNDO)
-
-    def _gathered(self, firing: Firing, work: Cases) -> None:
-        group = firing.group
-        assert group
-        size = len(work.items)
-        if all(index in group.results for index in range(size)):
-            return self.conclude(firing, Outcome(value=[group.results[index] for index in range(size)]))
-        self.state.notes.append(["unopened", firing.activity, 0])
-        self._commit("shelve", firing.case.number, firing.name, firing.case.stopping)
-        if firing.stop:
-            return self.conclude(firing, _stopped(*firing.stop[1:]))
-        first = next(iter(group.failed.values()))
-        many = f"{len(group.failed):,} of its {size:,} cases failed, first " * (size > 1)
-        return self.conclude(firing, Outcome(first.status, error=f"{many}{first.error}"))
 
     # Firings
 
@@ -237,7 +152,7 @@ class Stepper:
         firing.acting = True
         try:
             firing.work = work_of(firing, firing.transition)
-        except Exception as error:
+        except OF_USERS as error:
             self.conclude(firing, Outcome(None, error=explain(error)))
         else:
             self.offer(firing)
@@ -246,7 +161,7 @@ class Stepper:
         """Sets the firing's work going, as far as the orders for its activity allow."""
         work = firing.work
         order, data = self.state.orders.get(firing.activity, (None, None))
-        self._armed.pop(firing, None)
+        self.timers.disarm(firing)
         if work is None:
             self.conclude(firing, Outcome())
         elif isinstance(work, Pause):
@@ -257,23 +172,26 @@ class Stepper:
             self.state.decided = True
             self.conclude(firing, Outcome(value=work.value))
         elif isinstance(work, Cases) and firing.group:
-            self._gather(firing, work)
+            self.groups.gather(firing, work)
         elif order == "cancel":
-            self.conclude(firing, _stopped())
+            self.conclude(firing, Outcome.stopped())
         elif isinstance(work, Gate) and order == "open":
             self.conclude(firing, Outcome(value=data))
         elif isinstance(work, Gate) or order == "block":
             self.parked[firing] = None
             self.note(firing, "waiting")
-            self.arm(firing, work.timeout if isinstance(work, Gate) else None)
+            self.timers.arm(firing, work.timeout if isinstance(work, Gate) else None)
+        elif isinstance(work, Inline):
+            self.state.decided = True
+            self.conclude(firing, _called(work))
         elif isinstance(work, Process):
             self.note(firing, "ready")
             self.attempts.ready(firing)
         elif isinstance(work, Sleep):
             self.note(firing, "running")
-            self.arm(firing, work.seconds)
+            self.timers.arm(firing, work.seconds)
         elif isinstance(work, Cases):
-            self._gather(firing, work)
+            self.groups.gather(firing, work)
         else:
             self.conclude(firing, Outcome(None, error=f"its action gave {work!r:.80}, which is not work"))
 
@@ -285,7 +203,7 @@ class Stepper:
                 for inner in case.firings.values():
                     yield from self.beneath(inner)
 
-    def stop(self, firing: Firing, how: str = _CANCEL, event: str | None = None, error: str | None = None) -> None:
+    def stop(self, firing: Firing, how: str = "cancel", event: str | None = None, error: str | None = None) -> None:
         if not self.is_open(firing) or (firing.stop and event):
             return
         self.state.decided = True
@@ -294,9 +212,9 @@ class Stepper:
             if firing.attempt:
                 self.attempts.cancel(firing)
             else:
-                self._openers[firing] = None
+                self.groups.due[firing] = None
         else:
-            self.conclude(firing, _stopped(event, error))
+            self.conclude(firing, Outcome.stopped(event, error))
 
     def befall(self, firing: Firing, event: str, data: Any, error: str) -> None:
         if firing.stop:
@@ -306,13 +224,13 @@ class Stepper:
             self._commit("put", firing.case.number, place, store({"event": event, "data": data}))
             self.touch(firing.case)
         else:
-            self.stop(firing, _CANCEL, event, error)
+            self.stop(firing, "cancel", event, error)
 
     def release(self, firing: Firing) -> None:
         """Forgets its work, which is not running."""
         self.attempts.withdraw(firing)
         self.parked.pop(firing, None)
-        self._armed.pop(firing, None)
+        self.timers.disarm(firing)
 
     def retire(self, firing: Firing) -> None:
         self.release(firing)
@@ -333,7 +251,7 @@ class Stepper:
             if (gives := transition.routes.get(label)) is None:
                 raise FlowError(outcome.error or f'it has no route "{label}"')
             self._commit("end", case.number, firing.name, list(transition.resets), list(gives), store(value))
-        except Exception as error:
+        except OF_USERS as error:
             self._break(firing, explain(error))
             return self.note(firing, "failed", explain(error))
         if transition.action or transition.activity:
@@ -365,30 +283,8 @@ class Stepper:
             else:
                 self.stop(firing)
 
-    # Timers
-
-    def arm(self, firing: Firing, seconds: float | None) -> None:
-        """The journal has the time of day, so that a timer runs on while no engine does."""
-        if seconds is None or firing.deadline == inf:
-            return
-        if firing.deadline is None:
-            self._commit("timer", firing.case.number, firing.name, time.time() + seconds)
-        else:  # a job that ended in time while no engine ran must be collected first
-            seconds = max(firing.deadline - time.time(), 2 if firing.attempt else 0)
-        self._armed[firing] = number = next(self._numbers)
-        heapq.heappush(self._timers, (time.monotonic() + seconds, number, firing))
-
-    def due(self) -> float:
-        """The monotonic time of the next timer."""
-        timers = self._timers
-        while timers and self._armed.get(timers[0][2]) != timers[0][1]:
-            heapq.heappop(timers)
-        return timers[0][0] if timers else inf
-
     def ring(self) -> None:
-        while self._timers and self.due() <= time.monotonic():
-            del self._armed[firing := self._timers[0][2]]
-            self._commit("timer", firing.case.number, firing.name, inf)
+        for firing in self.timers.run_out():
             if isinstance(firing.work, Sleep):
                 self.conclude(firing, Outcome())
             else:
@@ -405,5 +301,8 @@ def _has_failure(case: Case) -> bool:
     )
 
 
-def _stopped(event: str | None = None, error: str | None = None) -> Outcome:
-    return Outcome(None, error=error, cancelled=event is None, event=event)
+def _called(work: Inline) -> Outcome:
+    try:
+        return Outcome(value=work.function())
+    except OF_USERS as error:
+        return Outcome(None, error=explain(error))

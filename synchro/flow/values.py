@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 import zlib
+from _blake2 import blake2b  # hashlib would load OpenSSL
 from collections.abc import Mapping
 from functools import partial
 from types import CodeType, FunctionType, MethodType
@@ -13,6 +14,7 @@ from synchro.core import codec
 from synchro.flow.net import FlowError
 
 MAX_BYTES = 256 << 20
+DIGEST_BYTES = 8
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _ENCODED, _PICKLED = b"e", b"p"
 _OWN = ("__flow__", "__main__")
@@ -113,6 +115,4 @@ def _is_data(value: Any, depth: int = 0) -> bool:
 
 
 def digest(text: str) -> str:
-    from _blake2 import blake2b  # hashlib would load OpenSSL
-
-    return str(blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest())
+    return str(blake2b(text.encode(errors="surrogatepass"), digest_size=DIGEST_BYTES).hexdigest())

@@ -66,9 +66,16 @@ class Call(Process):
 
 @dataclass(slots=True)
 class Value(Work):
-    """Ends at once with this value: the way for a quick function to run inside the engine."""
+    """Ends at once with this value, even if its activity is blocked or cancelled."""
 
     value: Any
+
+
+@dataclass(slots=True)
+class Inline(Work):
+    """A quick function, called inside the engine. The outcome's value is what it returns."""
+
+    function: Callable[[], Any]
 
 
 @dataclass(slots=True)
@@ -105,7 +112,7 @@ class Cases(Work):
     width    the most cases that are open at once
     eager    the first failed case cancels the others, which otherwise go on
     free     no work in the cases takes a slot
-    resumes  if the transition's last firing failed with the same items, its cases go on from what failed.
+    resumes  if the transition's last firing failed, its cases whose items are the same go on from what failed.
              The first firing after the resume of a failed run always does that
     timeout  seconds to the event "timeout"
     """
@@ -137,6 +144,11 @@ class Outcome:
     cancelled: bool = False
     event: str | None = None
     folder: str | None = None
+
+    @classmethod
+    def stopped(cls, event: str | None = None, error: str | None = None) -> "Outcome":
+        """By an event, which makes it a failure; or else cancelled."""
+        return cls(None, error=error, cancelled=event is None, event=event)
 
     @property
     def ok(self) -> bool:

@@ -294,6 +294,31 @@ def test_the_graph_has_each_activity_after_those_that_it_waits_for(flow):
     assert graph == {"a": [], "b": ["a"], "b/echo": [], "first": ["a", "b"]}
 
 
+def test_a_race_that_shares_its_rivals_with_others_has_no_backward_edge(flow):
+    a, b = flow.command("true", name="a"), flow.command("true", name="b")
+    c = flow.command("true", name="c", after=flow.first(a, b, name="inner"))
+    flow.cancel(c, after=flow.first(c, flow.sleep(1), name="outer"))
+    graph = {name: node.after for name, node in activities(flow.net()).items()}
+    assert graph == {
+        "a": [],
+        "b": [],
+        "inner": ["a", "b"],
+        "c": ["inner"],
+        "sleep": [],
+        "outer": ["c", "sleep"],
+        "cancel": ["outer"],
+    }
+
+
+def test_a_cancelled_race_is_skipped_and_taken_heeds_what_it_comes_after(flow):
+    race = flow.first(flow.command(after("cancelled")))
+    flow.command("echo cancelled >> log", after=flow.cancel(race))
+    done, skipped = flow.all(), flow.all(when=False)
+    joins = [flow.taken(skipped, after=done), flow.taken(done, after=skipped)]
+    result = run(flow)
+    assert [result[each] for each in (race, *joins)] == [None, None, None]
+
+
 def test_first_can_let_the_others_run(flow):
     slow = flow.command(held("slow") + "; echo slow")
     first = flow.first(slow, flow.command("echo quick"), cancel=False)

@@ -152,9 +152,10 @@ def test_a_second_engine_is_refused(project):
 
 def test_an_engine_on_another_host_is_known_by_its_snapshot(flow):
     run(flow)
-    facts = json.loads(Path("run/status.json").read_text()) | {"host": "elsewhere", "state": "running"}
+    facts = json.loads((HERE / "version-1/run/status.json").read_text()) | {"state": "running", "time": time.time()}
+    assert json.loads(Path("run/status.json").read_text()).keys() == facts.keys()
     Path("run/status.json").write_text(json.dumps(facts))
-    with pytest.raises(FlowError, match=r"already running .* on elsewhere"):
+    with pytest.raises(FlowError, match=r"already running .* on node7"):
         flow.resume("run")
     Path("run/status.json").write_text(json.dumps(facts | {"time": facts["time"] - journal.SILENCE}))
     assert flow.resume("run", quiet=True).ok
@@ -228,10 +229,18 @@ def test_damage_is_named_and_left_alone(flow):
         flow.resume("run")
 
 
-def test_a_stored_journal_of_version_1_is_read_and_resumed(project):
+def test_a_stored_run_of_version_1_is_read_and_resumed(project):
     """Its run failed in the second of two cases, and in an activity beside them."""
     shutil.copytree(HERE / "version-1", ".", dirs_exist_ok=True)
     assert Run("run").counts() == {"done": 2, "failed": 3, "waiting": 1}
+    assert "case/1/command" in project.jobs.command(*SYNCHRO, "top", "run", "--once").finish().stdout
+    planned = json.loads(project.flow("plan", "flow.py", "--resources", 2, "--json").finish().stdout)
+    stored = json.loads(Path("run/plan.json").read_text())
+    assert (stored["version"], stored.keys(), stored["schedule"][0].keys()) == (
+        planned["version"],
+        planned.keys(),
+        planned["schedule"][0].keys(),
+    )
     project.touch("mended")
     result = running.resume("run", settings=running.Settings(quiet=True), accept_changes=True)
     assert (result["all"], project.log) == ([(1.5, {2}), [0, 1], ""], ["1"])

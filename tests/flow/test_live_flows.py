@@ -60,7 +60,7 @@ def test_a_predicate_blocks_opens_and_cancels_paths(flow):
     def steer(state, control):
         if (state["residual"] == 1).any():
             control.block([blocked, "forgotten"])
-            control.cancel("doomed")
+            control.cancel(["doomed", "inline"])
             control.signal("stop", to="first")
         if (state["residual"] == 2).any():
             control.memory.setdefault("waited", states()["blocked"])
@@ -74,11 +74,12 @@ def test_a_predicate_blocks_opens_and_cancels_paths(flow):
     blocked, *_ = (
         flow.command(f"echo {name} >> log", name=name, after=first) for name in ("blocked", "forgotten", "doomed")
     )
+    flow.call(int, inline=True, after=first, name="inline")
     flow.command("true", after=flow.gate("never"), name="behind")
     flow.watch({"residual": 0.0}, steer, {"bystanders": [bystander]})
     assert run(flow)[second] == "waiting"
     assert set(log()) - {"bystander"} == {"blocked"}
-    assert {states()[name] for name in ("forgotten", "doomed", "bystander", "never")} == {"cancelled"}
+    assert {states()[name] for name in ("forgotten", "doomed", "inline", "bystander", "never")} == {"cancelled"}
     assert states()["behind"] == "skipped"
 
 
@@ -159,6 +160,8 @@ def test_parts_and_rules_are_added_and_replaced_while_the_flow_runs(project):
     assert "SyntaxError" in project.flow("update", "run").finish(2).stderr
     project.write(source.replace("[1, 2]", "[2, 1]"))
     assert '"case" has started' in project.flow("update", "run").finish(2).stderr
+    project.write(source + '    flow.command("true", needs={"memory": "1 MB"})')
+    assert "cannot be given needs" in project.flow("update", "run").finish(2).stderr
     changed = source.replace('"old"', '"new"').replace("[1, 2]", "[1, 2, 3]").rpartition("flow.command")[0]
     project.write(changed + 'rules.add(lambda n: n > 1, special)\n        flow.command(logged(early), name="added")')
     assert project.flow("update", "run").finish().stdout == "changed case, replaced; added added; removed removed\n"

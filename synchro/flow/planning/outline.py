@@ -32,8 +32,10 @@ class Outline:
             around, _, own = node.name.rpartition("/")
             if around == node.parent or around not in self._nodes:  # or it is a handler's, and will seldom run
                 self._members[node.parent].append(node)
-            if label := self.step(node.name, node.name, node.kind, node.cores, node.hints).together:
-                self._gangs[label].append(own)
+            step = self.step(node.name, node.name, node.kind, node.cores, node.hints)
+            check_options(step, bool(node.hints.keys() & {"here", "launcher"}), "category" in node.hints)
+            if step.together:
+                self._gangs[step.together].append(own)
             if not node.kind and _needs(node.name, node.hints).bind:
                 raise PlanningError(f'"{node.name}" has needs, and is no job; give them to the jobs that have them')
         self._expand(None, "", {})
@@ -143,6 +145,14 @@ class Outline:
 
     def _output(self, name: str) -> float:
         return max((way.needs.output for way in self.steps[name].ways), default=0)
+
+
+def check_options(step: Step, placed: bool, limited: bool) -> None:
+    """`placed` by `here` or `launcher`, and `limited` by a category."""
+    if placed and step.ways[0].needs.bind:
+        raise PlanningError(f'"{step.name}" has needs, and names its own place too; name a resource in its needs')
+    if limited and step.together:  # members that wait would hold places that the others need
+        raise PlanningError(f'"{step.name}" starts together with others, so it cannot be limited by a category')
 
 
 def _needs(name: str, hints: Mapping[str, Any]) -> Needs:

@@ -12,7 +12,7 @@ from synchro.flow.planning import binding, schedulers
 from synchro.flow.planning.dispatching import Dispatcher, Slot
 from synchro.flow.planning.lessons import Lessons
 from synchro.flow.planning.matching import Step
-from synchro.flow.planning.outline import Outline
+from synchro.flow.planning.outline import Outline, check_options
 from synchro.flow.planning.planner import Planner
 from synchro.flow.planning.problem import Option
 from synchro.flow.planning.resources import Resource, read_resources
@@ -190,13 +190,11 @@ class _Planned(Policy):
         step = self._outline.step(
             name, task.origin, task.kind, work.slots or work.cores * (work.ranks or 1), task.hints
         )
-        if work.here or work.launcher or name in self._tasks:
-            if step.ways[0].needs.bind:
-                raise PlanningError(f'"{name}" has needs, and names its own place too; name a resource in its needs')
+        placed = bool(work.here or work.launcher or name in self._tasks)
+        check_options(step, placed, bool(work.category))  # a value of the run, or a handler, may have set them
+        if placed:
             return False
         if step.together:
-            if work.category:  # members that wait would hold places that the others need
-                raise PlanningError(f'"{name}" starts together with others, so it cannot be limited by a category')
             if task.free or not (gang := self._outline.gang(step)):
                 raise PlanningError(f'"{name}" cannot wait for others: it is part of a handler, or was made in the run')
             self._dispatcher.gangs[step.together] = gang

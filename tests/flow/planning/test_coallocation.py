@@ -5,9 +5,12 @@ import time
 from datetime import datetime
 from pathlib import Path
 
+import pytest
+
 from synchro import Flow
 from synchro.flow.handlers import restart
 from synchro.flow.planning.policy import planned
+from synchro.flow.planning.values import PlanningError
 from synchro.flow.policy import Task
 from synchro.flow.running import Settings
 from synchro.flow.work import Command, Outcome
@@ -105,12 +108,23 @@ def test_a_member_that_a_handler_restarts_takes_the_others_with_it(run):
     assert run(flow, slots=2).result[reads] == "hello"
 
 
-def test_what_would_let_a_member_start_apart_is_refused(run):
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [({"category": ("c", 1)}, "category"), ({"here": True}, "its own place"), ({"launcher": "local"}, "its own place")],
+)
+def test_what_would_let_a_member_start_apart_is_refused_before_the_run(run, option, message):
     flow = Flow()
-    flow.command("true", name="limited", category=("c", 1), needs={"together": "x"})
-    flow.command("true", name="placed", here=True, needs={"together": "x"})
-    done = run(flow)
-    assert not done.where and "category" in done.errors["limited"] and "its own place" in done.errors["placed"]
+    flow.command("true", needs={"together": "x"}, **option)
+    flow.command("true", needs={"together": "x"})
+    with pytest.raises(PlanningError, match=message):
+        run(flow)
+    assert not Path("run").exists()
+
+
+def test_a_place_that_only_the_run_tells_is_refused_then(run):
+    flow = Flow()
+    flow.command("true", name="placed", here=flow.all(True)[0], needs={"memory": "1 MB"})
+    assert "its own place" in run(flow).errors["placed"]
 
 
 def test_a_member_whose_companion_is_done_runs_again_only_if_it_is_set_free(run):
