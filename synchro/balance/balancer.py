@@ -58,10 +58,10 @@ class Balancer:
         """For how long the pause that ended the last `run` kept this rank from its work."""
         with app.shielded():
             app.on("give")(self._give)
-            app.on("work")(self._take)
-            app.on("done")(self._end_phase)
-            app.on("pause")(self._pause)
-            app.on("prompt")(self._prompt)
+            app.on("balance.work")(self._take)
+            app.on("balance.done")(self._end_phase)
+            app.on("balance.pause")(self._pause)
+            app.on("balance.prompt")(self._prompt)
 
     def run(self, quota: Callable[[], float] = lambda: np.inf) -> None:
         """Collective. Works until each rank is out of work or of `quota()` further pieces, or one pauses.
@@ -153,7 +153,7 @@ class Balancer:
         self._app.report(sent=self._sent, **({} if has_more else {"load": 0.0}))
         parcel = b"" if share is None else pickle.dumps(share, pickle.HIGHEST_PROTOCOL)
         for start in range(0, len(parcel) or 1, _PIECE):
-            self._app.send("work", (comm.rank, parcel[start : start + _PIECE], len(parcel) - start), to=taker)
+            self._app.send("balance.work", (comm.rank, parcel[start : start + _PIECE], len(parcel) - start), to=taker)
         # The load is reported again after this piece, or as soon as there is any.
         self._ticks.clear()
         self._spare = False

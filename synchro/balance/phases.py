@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from synchro import Control, State, predicate
+from synchro import Control, State, on_signal, predicate
 from synchro.balance.policy import Policy
 
 FIELDS: dict[str, Any] = {
@@ -18,15 +18,23 @@ FIELDS: dict[str, Any] = {
 REPORT_PERIOD = 0.1
 
 
-def steering(policy: Policy) -> list[Policy]:
-    """The predicates that a Balancer needs. `policy` signals "give" to a giver, with the taker as data."""
-    return [policy, _spread_pause, _prompt_silent, _end_phase]
+def steering(policy: Policy, nested: bool = False) -> list[Policy]:
+    """The predicates that a Balancer needs. `policy` signals "give" to a giver, with the taker as data.
+
+    `nested` is for a run inside another, to which a hub's signals go.
+    """
+    return [policy, _spread_pause, _prompt_silent, _end_phase, *[_ignore_the_hubs_give] * (not nested)]
+
+
+@on_signal("give")
+def _ignore_the_hubs_give(data: object, control: Control) -> None:
+    """It is about programs, and the ranks would take it for an order of the policy."""
 
 
 @predicate(on="observed", latest=True)
 def _spread_pause(state: State, control: Control) -> None:
     if phase := int(state["pause"].max()):
-        control.signal("pause", phase)
+        control.signal("balance.pause", phase)
 
 
 @predicate(on="observed", latest=True, every=REPORT_PERIOD)
@@ -39,7 +47,7 @@ def _prompt_silent(state: State, control: Control) -> None:
     overdue = ~state["resting"] & (state["phase"] > 0) & (stamps < control.now - 2 * REPORT_PERIOD)
     # Once for each report, so that nothing piles up at a rank that is in native code.
     if (fresh := overdue & (stamps != memory.get("prompted", -1.0))).any():
-        control.signal("prompt", to=state.members[fresh], repeat=True)
+        control.signal("balance.prompt", to=state.members[fresh], repeat=True)
     memory.update(due=control.now + REPORT_PERIOD / 2, prompted=stamps * overdue)
 
 
@@ -50,4 +58,4 @@ def _end_phase(state: State, control: Control) -> None:
     Consistent states would need no check, but their confirmations cost more than all the balancing.
     """
     if state["resting"].all() and state["sent"].sum() == state["received"].sum():
-        control.signal("done", int(state["phase"].min()))
+        control.signal("balance.done", int(state["phase"].min()))

@@ -63,7 +63,9 @@ def pool(
 def _run(
     work: Tasks, tasks: Iterable[Any] | None, outer: "App | None", policy: Policy, across: bool
 ) -> list[Any] | None:
-    app = synchro.App(FIELDS, [*steering(policy), *(relays(TOPIC) if across else ())], name="balance")
+    app = synchro.App(
+        FIELDS, [*steering(policy, outer is not None), *(relays(TOPIC) if across else ())], name="balance"
+    )
     results: list[list[Any]] = []
 
     def main(comm: Any) -> Failure | HubError | None:

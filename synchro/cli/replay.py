@@ -35,8 +35,8 @@ def main(options: argparse.Namespace) -> int:
         else:
             for run, each in decisions:
                 data = "" if each.data is None else f" {each.data!r}"
-                cause = each.predicate or ("by hand" if run.is_hub else "OS signal")
-                targets = listed(each.to, "member" if run.is_hub else "rank")
+                cause = each.predicate or ("from outside" if run.is_hub else "OS signal")
+                targets = listed(each.to, "member" if run.is_hub else "rank") if each.to else "no one"
                 print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {targets}")
         sys.stdout.flush()
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:

@@ -48,7 +48,8 @@ def compete(app: "App", comm: Any, simulate: Callable[[Lane], Any], aligned: boo
         raise FleetError("compete() needs a hub with a Race; start this program from a Fleet, or set SYNCHRO_HUB")
     if not (race := app.hub.services.get(READY)):
         raise FleetError("compete() needs a hub with a Race, and this one has none; make it before the programs start")
-    first, lane, retuned = comm.rank == 0, None, dict[tuple[str, int], Any]()
+    first, retuned = comm.rank == 0, dict[tuple[str, int], Any]()
+    lane: Lane | None = None
 
     @app.on(RETUNE, aligned)
     def retune(data: tuple[str, int, Any]) -> None:
@@ -64,20 +65,22 @@ def compete(app: "App", comm: Any, simulate: Callable[[Lane], Any], aligned: boo
     def run(lane: Lane) -> Any:
         return simulate(lane)
 
-    kind = CALL
-    while kind != OVER:
-        if kind == START:
-            whole, result = _outcome(comm, partial(run, lane))
-            if first and lane:
-                app.tell(ENDED, (race, whole, lane.progress, lane.score, result))
-        elif first:
-            app.tell(READY, (race,))
+    if first:
+        app.tell(READY, (race,))
+    while True:
         race, kind, *order = app.wait(ORDER)
+        if kind == OVER:
+            return
         if kind == START:
             with app.shielded():
                 lane = Lane(app, first, aligned, race, order)
                 lane.parameters = retuned.get((race, lane.number), lane.parameters)
                 retuned.clear()
+            whole, result = _outcome(comm, partial(run, lane))
+            if first:
+                app.tell(ENDED, (race, whole, lane.progress, lane.score, result))
+        elif first:
+            app.tell(READY, (race,))
 
 
 def _outcome(comm: Any, run: Callable[[], Any]) -> tuple[bool, Any]:

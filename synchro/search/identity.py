@@ -10,7 +10,6 @@ from synchro.balance.digests import digest
 from synchro.search.goal import as_float, exact
 from synchro.search.problem import Problem
 from synchro.search.surroundings import surroundings
-from synchro.storage import EncodeError
 
 _scratch: dict[int, dict[str, tuple[str | None, str | None]]] = {}
 """For each problem object, the marks that its last search changed: as it left them, and as it found them."""
@@ -65,6 +64,6 @@ def _marks(values: Iterable[tuple[str, Any]]) -> dict[str, str]:
     """Of those that are data."""
     marks = {}
     for name, value in values:
-        with suppress(EncodeError, RecursionError):
+        with suppress(Exception):  # any object may be here, such as a mapping whose file is closed
             marks[name] = digest(value)
     return marks

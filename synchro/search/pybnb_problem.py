@@ -117,7 +117,7 @@ class PybnbExplorer(Explorer):
         self._news: deque[bytes] = deque()
         self._told = self._heard = 0
         self._notified: Any = math.inf
-        self._app.on("solution")(self._news.append)
+        self._app.on("search.solution")(self._news.append)
         goal = self.goal
         self._checker = ConvergenceChecker(wrapped.sense(), goal.absolute_gap, goal.relative_gap or None)
         wrapped.notify_solve_begins(comm, comm, self._checker)
@@ -181,7 +181,7 @@ class PybnbExplorer(Explorer):
         if self._notifies and self.found is not earlier:
             self._notify(node, current)
             self._told += 1
-            self._app.send("solution", self.problem.encode(node))
+            self._app.send("search.solution", self.problem.encode(node))
 
     def _notify(self, node: Any, current: bool) -> None:
         if -math.inf < (value := self.goal.sign * node.objective) < self._notified:

@@ -77,7 +77,7 @@ def solve(
     goal = Goal(1 if problem.sense == "min" else -1, absolute_gap, relative_gap, target)
     frontier = frontier_for(strategy, goal.sign, memory_limit)
 
-    steering = [*balance.steering(policy), *predicates]
+    steering = [*balance.steering(policy, app is not None), *predicates]
     if across:
         steering += relays(TOPIC)
     if share:

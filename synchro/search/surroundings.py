@@ -2,9 +2,10 @@
 
 import dis
 import inspect
+import os
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from synchro.search.problem import Problem
@@ -21,7 +22,7 @@ def surroundings(subject: object) -> Iterator[tuple[str, Any]]:
     members = {name: value for each in classes for name, value in vars(each).items() if not name.startswith("__")}
     own = getattr(subject, "__dict__", {})
     found = {f"attribute {name}": value for name, value in (members | own).items()}
-    functions = [getattr(each, "__func__", each) for each in found.values()]
+    functions = [each.__func__ if isinstance(each, classmethod | MethodType) else each for each in found.values()]
     for function in functions:  # it grows by the functions that these call
         if isinstance(function := inspect.unwrap(function) if callable(function) else None, FunctionType):
             for name, value in _variables(function):
@@ -30,7 +31,7 @@ def surroundings(subject: object) -> Iterator[tuple[str, Any]]:
                     functions += [value] * (getattr(value, "__module__", None) == function.__module__)
     plain = {f"attribute {name}" for name in [*own, *dir(Problem)]}
     for name, value in found.items():
-        if not (callable(value) or isinstance(value, str) or inspect.ismodule(value)):
+        if not (callable(value) or isinstance(value, str) or value is os.environ or inspect.ismodule(value)):
             parts = {} if _is_runtime(type(value)) else getattr(value, "__dict__", {})
             yield from ((f"{name}.{part}", each) for part, each in parts.items() if not isinstance(each, str))
             if name not in plain:
@@ -43,7 +44,8 @@ def _is_runtime(kind: type) -> bool:
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name in _globals_read(function.__code__):
-        yield name, function.__globals__.get(name)
+        if name in function.__globals__:
+            yield name, function.__globals__[name]
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             yield name, cell.cell_contents

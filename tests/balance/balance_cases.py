@@ -162,7 +162,7 @@ def a_false_end_loses_nothing():
     def hasty(state, control):
         balance.feed_idle(state, control)
         if 0 < (phase := int(state["phase"].min())) < 5:
-            control.signal("done", phase)
+            control.signal("balance.done", phase)
 
     results = balance.map(spread(abs), range(20_000), policy=hasty)
     assert results == on_first(list(range(20_000)))

@@ -81,9 +81,9 @@ class Worker:
             if not self.running:
                 self.running = True
                 cluster.after(cluster.costs.handler, self.proceed)
-        elif name == "prompt":
+        elif name == "balance.prompt":
             self.report(phase=1)
-        elif name == "done":
+        elif name == "balance.done":
             cluster.ended = True
 
 

@@ -61,7 +61,7 @@ def test_a_real_hub(mpi):
     assert replayed() == [*sent, ("enough", None, ["first"])]
     assert replayed("--predicates", "rules.py") == sent
     assert replayed("--predicates", "new.py") == [("both", [9, 7], both)]
-    assert "by hand: enough to member first" in mpi.command(*SYNCHRO, "replay", "record").finish().stdout
+    assert "from outside: enough to member first" in mpi.command(*SYNCHRO, "replay", "record").finish().stdout
 
 
 @pytest.mark.parametrize("seed", range(20))

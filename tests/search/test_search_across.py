@@ -18,6 +18,7 @@ from namespaces import ADDRESSES, require
 
 from synchro import HubError, balance, search
 from synchro.balance.across.ledger import Refused
+from synchro.hub import send_signal
 from synchro.search.ledger import SearchLedger, entry
 from synchro.storage import SEARCH_CHECKPOINT
 
@@ -336,9 +337,12 @@ def test_solve_with_apps_outlives_a_program_and_keeps_ctrl_c_checkpoints_and_tim
     assert {path.parent.name for path in mpi.folder.glob("runs/*/*.rec")} >= {"hub", "app-2"}
 
 
-def test_a_report_draws_work_that_moves_between_programs(mpi):
-    with hub_for(mpi, record=mpi.folder / "runs"):
-        assert finish(mpi, at_work(mpi, "a"), at_work(mpi, "b")) == {WHOLE}
+def test_a_search_ignores_the_hubs_other_signals_and_a_report_draws_its_work_moving(mpi):
+    with hub_for(mpi, record=mpi.folder / "runs") as hub:
+        jobs = at_work(mpi, "a"), at_work(mpi, "b")
+        for name in ("done", "pause", "give", "work", "ledger", "notice"):
+            send_signal(hub.file, name)
+        assert finish(mpi, *jobs) == {WHOLE}
     for output in ("trace.json", "page.html"):
         mpi.command(*SYNCHRO, "report", "runs", "-o", output).finish()
     events = json.loads((mpi.folder / "trace.json").read_text())["traceEvents"]

@@ -51,12 +51,16 @@ def relays(topic: str) -> list[Predicate]:
         if kind in ("welcome", "end"):
             heard["seated"] = kind == "welcome"
         if notice is not None:
-            control.signal("notice", (call, notice), repeat=True)
-        control.signal("ledger", message[:4], to=0, repeat=True)
+            control.signal("balance.notice", (call, notice), repeat=True)
+        control.signal("balance.ledger", message[:4], to=0, repeat=True)
 
     def about_the_link(kind: str) -> Predicate:
         # Under the same name as the ledger's messages, which keeps them in order.
-        return on_signal(kind)(lambda data, control: control.signal("ledger", [None, 0, kind, data], to=0, repeat=True))
+        @on_signal(kind)
+        def link_news(data: Any, control: Control) -> None:
+            control.signal("balance.ledger", [None, 0, kind, data], to=0, repeat=True)
+
+        return link_news
 
     @predicate(on="observed", latest=True)
     def tell_load(state: State, control: Control) -> None:
@@ -95,8 +99,8 @@ class Partner:
         self._tenant: Tenant | None = None
         self._working = self._save = False
         self._entry_bytes = self._whole_at = self._whole_took = 0.0
-        app.on("ledger")(self._hear)
-        app.on("notice")(lambda message: self.notice(message[1]) if message[0] == self.call else None)
+        app.on("balance.ledger")(self._hear)
+        app.on("balance.notice")(lambda message: self.notice(message[1]) if message[0] == self.call else None)
 
     @abstractmethod
     def stock(self) -> Stock:
@@ -198,9 +202,9 @@ class Partner:
         if tenant := self._tenant:
             self._app.wait_until(lambda: tenant.stirred or also())
             if self._comm.size > 1:
-                self._app.send("turn")
+                self._app.send("balance.turn")
         else:
-            self._app.wait("turn")
+            self._app.wait("balance.turn")
         self._balancer.idle_time += perf_counter() - began
 
     def _take_stock(self) -> Sequence[int]:
