@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from synchro.core.errors import suggest
 from synchro.flow import jobs
-from synchro.flow.handlers import Handler, Step, chain
+from synchro.flow.handlers import EVENTS, Handler, Step, chain
 from synchro.flow.net import FlowError, Net
 from synchro.flow.refs import (
     RESULT,
@@ -82,7 +82,10 @@ class Now(NamedTuple):
 
     def option(self, key: str, default: Any = None) -> Any:
         value = self.state.get("options", {}).get(key, self.activity.options.get(key))
-        return default if (value := self.get(value)) is None else value
+        if (value := self.get(value)) is None:
+            return default
+        check_options({key: value}, [key])  # a value of the run, or a handler, may have set it
+        return value
 
 
 Make = Callable[[Now], Work]
@@ -170,6 +173,11 @@ class Activity(Ref):
         """
         if not isinstance(event, str) or not self.make or self.kind == "cancel":
             raise FlowError('name the event of an activity that does work, as in solve.on("timeout", restart())')
+        if event not in EVENTS and event.replace("-", "").isalpha():
+            from difflib import get_close_matches
+
+            if meant := get_close_matches(event.lower(), EVENTS, 1, 0.75):
+                raise FlowError(f'there is no event "{event}"; write "{meant[0]}", or a name that is less like it')
         check_options({"times": times}, _CHECKS)
         if when is not None and not callable(when):
             raise FlowError("a handler's `when` is a function of the context")

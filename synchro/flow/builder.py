@@ -93,7 +93,9 @@ class Flow:
         elif name.casefold() in self._folded:
             raise FlowError(f'the flow has an activity "{name}" already')
         if (after := options.get("after")) is not None:
-            options["after"] = self._several([after] if isinstance(after, Ref | str) else after)
+            options["after"] = self._several(
+                [after] if isinstance(after, Ref | str) or not isinstance(after, Iterable) else after
+            )
         for part in options.keys() & {"pre", "post"}:
             if options[part] is not None and not callable(options[part]):
                 options[part] = processes.as_words(options[part])
@@ -158,7 +160,12 @@ class Flow:
     def sleep(self, seconds: Any, /, **options: Any) -> Activity:
         """A timer. It runs on while no engine does."""
         check_options({"seconds": seconds}, ["seconds"])
-        activity = self.add("sleep", "sleep", lambda now: Sleep(float(now.get(seconds))), seconds, options)
+
+        def make(now: Now) -> Sleep:
+            check_options({"seconds": (value := float(now.get(seconds)))}, ["seconds"])
+            return Sleep(value)
+
+        activity = self.add("sleep", "sleep", make, seconds, options)
         activity.hints |= {} if isinstance(seconds, Ref) else {"seconds": seconds}
         return activity
 

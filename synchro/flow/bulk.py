@@ -1,4 +1,4 @@
-"""Building a large net or state makes no garbage, and the collector's searches for some would double its time."""
+"""Building a large net, state or plan makes no garbage, and the collector's searches for some would double its time."""
 
 import contextlib
 import gc

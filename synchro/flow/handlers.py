@@ -11,7 +11,7 @@ from typing import Any
 from synchro.flow.net import FlowError
 from synchro.flow.refs import scan
 
-FAILURE, TIMEOUT, VIOLATION = "failure", "timeout", "violation"
+EVENTS = FAILURE, TIMEOUT, VIOLATION = "failure", "timeout", "violation"
 ENDINGS = ("restart", "complete", "fail")
 
 

@@ -13,7 +13,7 @@ from synchro.flow.jobs import OF_USERS, explain
 from synchro.flow.keeping import KEPT
 from synchro.flow.net import DONE, FAILED, Binding, FlowError, Net
 from synchro.flow.refs import SKIPPED, Parameter, Scope
-from synchro.flow.stages import Route, Stages, without
+from synchro.flow.stages import Route, Stages, progress, without
 from synchro.flow.work import Cases, Outcome, Pause, Work
 
 
@@ -122,4 +122,7 @@ class Handling:
             outcome.error = str(given(step.value) or context["error"])
         except OF_USERS as error:
             outcome.error = f"{context['error']}, and its handler failed: {explain(error)}"
+        for place in (*self._stages.places, self._stages.ended):  # the work has gone on since "idle" got its token
+            for token in binding.tokens(place):
+                state |= progress(token)
         return FAILED, state

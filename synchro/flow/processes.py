@@ -7,9 +7,9 @@ from numbers import Number
 from typing import Any
 
 from synchro.flow import jobs, shell
-from synchro.flow.activity import OF_JOB, OF_PROCESS, Now, check_options
+from synchro.flow.activity import OF_JOB, OF_PROCESS, Now
 from synchro.flow.net import FlowError
-from synchro.flow.refs import OUTPUT, Ref, Text, scan
+from synchro.flow.refs import OUTPUT, Ref, Text, copied, inside, scan
 from synchro.flow.work import Call, Command, Inline, Outcome, Work
 from synchro.launchers import program
 
@@ -53,7 +53,6 @@ def _fields(now: Now, keys: tuple[str, ...] = (*OF_PROCESS, *OF_JOB)) -> dict[st
     fields = {key: value for key in given.intersection(keys) if (value := now.option(key)) is not None}
     if not fields:
         return fields
-    check_options(fields, keys)
     for key in fields.keys() & {"cwd", "stdin", "stdout", "stderr"}:
         fields[key] = _word(fields[key])
     for key in fields.keys() & {"env", "inputs", "outputs"}:
@@ -80,11 +79,13 @@ def mpi_program(now: Now) -> Work:
 
 
 def call(now: Now) -> Work:
-    function, arguments = now.get(now.activity.inputs)
+    inline = now.option("inline")
+    function, arguments = copied(now.activity.inputs, now.scope) if inline else now.get(now.activity.inputs)
     changed = now.state.get("parameters", {})
-    keywords = {key: changed.get(key, value) for key, value in now.option("keywords", {}).items()}
-    if now.option("inline"):
-        return Inline(partial(function, *arguments, **keywords))
+    given = copied(now.activity.options.get("keywords", {}), now.scope) if inline else now.option("keywords", {})
+    keywords = {key: changed.get(key, value) for key, value in given.items()}
+    if inline:
+        return Inline(partial(inside, partial(function, *arguments, **keywords)))
     return Call(function, arguments, keywords, **_fields(now))
 
 

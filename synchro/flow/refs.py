@@ -4,6 +4,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -19,6 +20,7 @@ SKIPPED, OUTPUT = "\0skipped", "\0output "
 STAND_IN = "<stand-in for "
 """Starts the repr of one."""
 MAX_OUTPUT = 16 << 20
+_PASS_IT = "give it as an argument of its own, or in a plain list, tuple or dict"
 _MARK = re.compile("\0([0-9]+)\0")
 _in_text: list["Ref"] = []
 
@@ -72,7 +74,7 @@ class Ref:
 
     def apply(self, function: Callable[..., Any], *more: Any) -> "Ref":
         """`function(value, *more)`, called inside the engine whenever it is needed."""
-        return Derived(function, [self, *map(scan, more)])
+        return _Applied(function, [self, *map(scan, more)])
 
     __getitem__ = _operation(operator.getitem)
     __lt__, __le__, __gt__, __ge__ = _operations(operator.lt, operator.le, operator.gt, operator.ge)
@@ -106,10 +108,7 @@ class Ref:
     __index__ = __len__ = __float__
 
     def __reduce__(self) -> NoReturn:
-        raise FlowError(
-            f"a function or an object holds {self!r}; give it to the activity as an argument of its own, "
-            "or in a plain list, tuple or dict"
-        )
+        raise FlowError(f"a function or an object holds {self!r}; {_PASS_IT}")
 
     def __deepcopy__(self, _: object) -> "Ref":
         return self
@@ -135,6 +134,27 @@ def leniently(value: Any, scope: Scope) -> Any:
         return None
 
 
+def copied(value: Any, scope: Scope) -> Any:
+    """For a function inside the engine, which could otherwise change the value that other activities get."""
+    if isinstance(value, Container):
+        return value.function(*(copied(each, scope) for each in value.operands))
+    found = resolve(value, scope)
+    shared = isinstance(value, Ref) and not isinstance(value, _Applied)
+    return (
+        deepcopy(found)
+        if shared and (isinstance(found, list | tuple | dict | set) or hasattr(found, "dtype"))
+        else found
+    )
+
+
+def inside(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a user's function inside the engine, where a stand-in that it has kept would give a mark for its text."""
+    marks, value = len(_in_text), function(*arguments)
+    if len(_in_text) > marks:
+        raise FlowError(f"a function holds a stand-in; {_PASS_IT}")
+    return value
+
+
 def leaves(value: Any) -> Iterator[Ref]:
     return value.leaves() if isinstance(value, Ref) else iter(())
 
@@ -152,6 +172,13 @@ class Derived(Ref):
 
     def __fingerprint__(self) -> Sequence[Any]:
         return self.function, self.operands
+
+
+class _Applied(Derived):
+    """Its function is the user's."""
+
+    def resolve(self, scope: Scope) -> Any:
+        return inside(self.function, *[copied(each, scope) for each in self.operands])
 
 
 class Container(Derived):

@@ -13,7 +13,7 @@ from synchro.flow.activity import Activity, Make, Now
 from synchro.flow.handlers import FAILURE, VIOLATION
 from synchro.flow.jobs import OF_USERS, explain
 from synchro.flow.net import DONE, FAILED, Binding, Net, Transition
-from synchro.flow.refs import RESULT, SKIPPED, Scope, is_mark, leaves, plain
+from synchro.flow.refs import RESULT, SKIPPED, Scope, inside, is_mark, leaves, plain
 from synchro.flow.values import fingerprint, store
 from synchro.flow.work import Outcome, Sleep, Value, Work
 from synchro.system.failure import CHECKPOINTED
@@ -118,9 +118,9 @@ class Stages:
             now = now._replace(state={**now.state, "begun": True})
         if part != "post" and keeping.KEPT in now.state and not is_mark(outcome.value, _KEPT):
             now = now._replace(state=without(now.state, keeping.KEPT))
-        return self._onward(*self._judge(part, last, now, outcome), outcome)
+        return self._onward(*self._judge(part, last, now, outcome), outcome, now.state)
 
-    def _onward(self, label: str, value: Any, outcome: Outcome) -> Route:
+    def _onward(self, label: str, value: Any, outcome: Outcome, state: dict[str, Any]) -> Route:
         if not self.activity.handlers or label not in self.ends:
             return label, value
         outcome.cancelled = False  # it may have been a handler that stopped it
@@ -130,6 +130,7 @@ class Stages:
             "error": outcome.error,
             "status": outcome.status,
             "event": outcome.event,
+            **progress(state),
         }
 
     def _judge(self, part: str, last: bool, now: Now, outcome: Outcome) -> Route:
@@ -171,7 +172,7 @@ class Stages:
     def _check(self, last: bool, now: Now, result: Any, outcome: Outcome) -> Route:
         activity, state, value, folder = self.activity, now.state, result, now.scope.binding.run_folder
         if parse := activity.options.get("parse"):
-            store(value := parse(plain(result, folder)))  # a value that cannot be stored is a fault of `parse`
+            store(value := inside(parse, plain(result, folder)))  # a value that cannot be stored is a fault of `parse`
             state = {**state, "output": result}
         if activity.repeat and (changes := activity.repeat(now, value)):
             return "again", without(state, keeping.KEPT) | changes
@@ -202,7 +203,13 @@ class Stages:
         return Sleep(self.now(binding).option("retry_delay"))
 
     def _delayed(self, binding: Binding, outcome: Outcome) -> Route:
-        return self._onward("cancelled", SKIPPED, outcome) if outcome.cancelled else ("go", binding.taken[0])
+        state = binding.taken[0]
+        return self._onward("cancelled", SKIPPED, outcome, state) if outcome.cancelled else ("go", state)
+
+
+def progress(state: dict[str, Any]) -> dict[str, Any]:
+    """How far a loop has come."""
+    return {key: state[key] for key in ("round", "carried") if key in state}
 
 
 def without(state: dict[str, Any], *keys: str) -> dict[str, Any]:

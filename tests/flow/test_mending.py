@@ -113,6 +113,21 @@ def test_a_result_is_not_handed_to_another_activity_that_got_its_name(again, wor
     assert not again(build(words, a="echo", b="echo-2", c="new")).ok
 
 
+def test_a_loop_that_its_handler_has_failed_goes_on_with_the_round_that_it_was_in(project):
+    source = """
+        def step(flow, n):
+            return flow.command(f"echo {n} >> log; [ {n} != 2 -o -e go ] || sleep 100; expr {n} + 1", parse=int)
+        flow.loop(step, 0, until=lambda n: n == 4).on("enough", fail())
+    """
+    engine = project.start(source)
+    project.until_logged(engine, "2")
+    project.flow("steer", "run", "throw", "step", "--event", "enough").finish()
+    engine.finish(1)
+    project.touch()
+    project.flow("resume", "run").finish()
+    assert project.log == ["0", "1", "2", "2", "3"]
+
+
 def test_a_restart_with_a_parameter_that_nothing_uses_says_so(flow):
     flow.command(f"echo {flow.parameter('step', 1)} >> log; false", name="job").on("failure", restart({"stpe": 2}))
     assert 'no parameter or keyword "stpe"; did you mean "step"?' in run(flow, check=False).errors["job"]

@@ -12,6 +12,7 @@ import pytest
 from flows import log, run
 
 from synchro.flow import shell
+from synchro.flow.handlers import restart
 from synchro.flow.jobs import explain
 from synchro.flow.net import FlowError
 
@@ -62,13 +63,15 @@ def test_arithmetic_works_from_either_side(flow):
         (lambda flow, x: flow.command(f"echo {x!r}"), "has the repr of a value"),
         (lambda flow, x: flow.command(["echo", f"{[x]}"]), "has the repr of a value"),
         (lambda flow, x: flow.command(f"cat <<'EOF'\n{x}\nEOF"), "write <<EOF"),
+        (lambda flow, x: flow.all(after=3), "3 is not an activity"),
+        (lambda flow, x: flow.all().on("timout", restart()), 'write "timeout"'),
         (lambda flow, x: float(x), "value.apply(function)"),
         (lambda flow, x: range(x), "value.apply(function)"),
         (lambda flow, x: len(x), "value.apply(function)"),
         (lambda flow, x: os.makedirs(f"case{x}"), "can be used only by an activity"),
     ],
 )
-def test_a_stand_in_that_is_taken_for_its_value_is_named(flow, mistake, message):
+def test_a_mistake_in_a_body_is_named(flow, mistake, message):
     with pytest.raises((FlowError, ValueError)) as caught:
         flow.sweep(mistake, {"x": [1]})
     assert message in explain(caught.value)
@@ -82,9 +85,31 @@ def test_a_stand_in_that_is_hidden_in_a_function_or_an_object_starts_no_job(flow
     number = flow.command("echo 1")
     flow.call(lambda: print(f"{number}", file=open("log", "a")), name="closure")  # noqa: SIM115
     flow.call(print, Setup(number), name="object")
+    flow.call(lambda: f"{number}", inline=True, name="inline")
+    flow.command("true", parse=lambda text: f"{text}{number}", name="parse")
+    flow.all(number.apply(lambda text: f"{text}{number}"), name="apply")
     errors = run(flow, check=False).errors
-    assert all("as an argument of its own" in errors[name] for name in ("closure", "object"))
+    assert all(
+        "as an argument of its own" in errors[name] for name in ("closure", "object", "inline", "parse", "apply")
+    )
     assert log() == []
+
+
+def test_a_function_inside_the_engine_cannot_change_what_others_get(flow):
+    numbers = flow.all(1, 2, 3)
+    popped = [flow.all(numbers.apply(list.pop)), flow.call(list.pop, numbers, inline=True)]
+    popped.append(flow.call(lambda of: of.pop(), keywords={"of": numbers}, inline=True))
+    result = run(flow)
+    assert [result[each] for each in (numbers, *popped)] == [[1, 2, 3], [3], 3, 3]
+
+
+def test_an_option_that_comes_from_the_run_is_checked_like_any_other(flow):
+    text = flow.all("2")[0]
+    flow.sweep(lambda flow, x: flow.all(), {"x": [1, 2]}, width=text, name="width")
+    flow.gate("timeout", timeout=text)
+    flow.sleep(text.apply(float) * float("nan"), name="seconds")
+    errors = run(flow, check=False).errors
+    assert all(errors[name].startswith(f"{name} is ") for name in ("width", "timeout", "seconds"))
 
 
 def test_a_function_that_exits_fails_its_activity_and_not_the_engine(flow):

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from synchro.core.errors import suggest
+from synchro.flow.bulk import in_bulk
 from synchro.flow.planning import history
 from synchro.flow.planning.needs import Way
 from synchro.flow.planning.predicting import Predictor
@@ -95,6 +96,7 @@ class Matcher:
         cores, memory = min(way.cores, resource.cores or 1), min(way.needs.memory, resource.memory)
         return Option(index, seconds, cores, memory, cost, way.implementation)
 
+    @in_bulk()
     def problem(
         self,
         steps: Sequence[Step],

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from synchro.core.errors import suggest
+from synchro.flow.bulk import in_bulk
 from synchro.flow.graph import Node, activities
 from synchro.flow.net import Net
 from synchro.flow.planning.history import kind_of
@@ -17,6 +18,7 @@ from synchro.flow.planning.values import PlanningError
 class Outline:
     """A sub-flow or a sweep "it" is two steps that take no place: "it" before its members, and "it/" after them."""
 
+    @in_bulk()
     def __init__(self, net: Net, most: int) -> None:
         """A sweep that would bring the steps above `most` counts as one case, like one of unknown size."""
         self.flow = net.name

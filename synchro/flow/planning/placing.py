@@ -4,12 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from synchro.flow.bulk import in_bulk
 from synchro.flow.planning.problem import Option, Plan, Problem
 from synchro.flow.planning.timeline import Timeline
 
 _UNPLACED = Option(-1, 0)
 
 
+@in_bulk()
 def place(problem: Problem, turns: Sequence[float], choices: Sequence[Option | None] = (), thrift: float = 1) -> Plan:
     """Gives each task the first gap that holds it, lowest turn first, but never before its parents.
 

@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from synchro.core.errors import listed
+from synchro.flow.bulk import in_bulk
 from synchro.flow.planning.resources import Resource
 from synchro.flow.planning.values import PlanningError
 
@@ -68,6 +69,7 @@ class Objective(NamedTuple):
 class Problem:
     """Tasks and resources, both known by position. `opens` gives the time at which each resource can first be used."""
 
+    @in_bulk()
     def __init__(
         self,
         tasks: Sequence[Task],
