@@ -23,9 +23,7 @@ def prepare(call: "Call", folder: str) -> tuple[list[str], dict[str, str]]:
     os.makedirs(folder, exist_ok=True)
     with contextlib.suppress(FileExistsError), open(f"{folder}/{CALL}", "xb") as stream:  # or a job is reading it
         stream.writelines([_pickled_path(path), data])
-    names = ["cloudpickle", "numpy"] if _needs_numpy(call, data) else ["cloudpickle"]
-    preload = {name: file for name in names if (file := _file_of(name, path))}
-    return [sys.executable, "-P", "-m", "synchro.flow.calling", folder], preload
+    return [sys.executable, "-P", "-m", "synchro.flow.calling", folder], _preload(call, data, path)
 
 
 @cache
@@ -34,16 +32,20 @@ def _pickled_path(path: tuple[str, ...]) -> bytes:
 
 
 @cache
-def _file_of(module: str, _path: tuple[str, ...]) -> str | None:
-    return found.origin if (found := find_spec(module)) else None
+def _file_of(module: str, _path: tuple[str, ...]) -> str:
+    return getattr(find_spec(module), "origin", None) or ""
 
 
-def _needs_numpy(call: "Call", pickled: bytes) -> bool:
-    """A function that touches the environment may mean to set NumPy's threads before it imports it."""
-    if b"environ" in pickled or b"putenv" in pickled:
-        return False
-    numpy, scope = sys.modules.get("numpy"), getattr(call.function, "__globals__", {})
-    return b"numpy" in pickled or bool(numpy and any(each is numpy for each in scope.values()))
+def _preload(call: "Call", pickled: bytes, path: tuple[str, ...]) -> dict[str, str]:
+    preload = {"cloudpickle": _file_of("cloudpickle", path)}
+    named, scope = b"numpy" in pickled, getattr(call.function, "__globals__", {})
+    used = named or ("numpy" in sys.modules and any(each is sys.modules["numpy"] for each in scope.values()))
+    # A function that touches the environment may mean to set NumPy's threads before it imports it.
+    if used and b"environ" not in pickled and b"putenv" not in pickled:
+        preload["numpy"] = file = _file_of("numpy", path)
+        if b"random" in pickled or not named:  # it makes every fork slower, so only where it may be needed
+            preload["numpy.random"] = os.path.join(os.path.dirname(file), "random", "__init__.py")
+    return preload
 
 
 def result(folder: str) -> Any:

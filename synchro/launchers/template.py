@@ -29,8 +29,9 @@ _getenv.restype = ctypes.c_void_p
 
 
 def _preload(name: str, file: str) -> None:
-    if (found := find_spec(name)) and found.origin == file:
-        import_module("numpy.random" if name == "numpy" else name)
+    package = name.rpartition(".")[0]  # the search would import it
+    if (not package or package in sys.modules) and (found := find_spec(name)) and found.origin == file:
+        import_module(name)
 
 
 def _is_single_threaded() -> bool:

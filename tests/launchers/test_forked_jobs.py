@@ -94,7 +94,7 @@ def test_each_job_has_its_own_variables_from_the_start(bench, call):
 
 def test_numpy_is_imported_ahead_and_its_random_numbers_differ(bench, call):
     def draw():
-        ahead = "numpy" in sys.modules
+        ahead = "numpy.random" in sys.modules
         import random
 
         import numpy as np
