@@ -100,8 +100,8 @@ def add(flow, step, values, name):
     if kind == "first":
         return settled(flow, flow.first(*given, cancel=False) * 0)
     if kind == "cancel":
-        some, endless = flow.taken(*given), flow.command("sleep 600")
-        stop = flow.cancel(endless, after=flow.taken(some, flow.all()))
+        due = flow.taken(some := flow.taken(*given), flow.all())
+        stop = flow.cancel(flow.command("sleep 600", after=due), after=flow.command("true", after=due))
         return flow.call(lambda *_: 0, some, stop, inline=True)
     options["retries"] = int(fault == "retry")
     if kind == "taken":
