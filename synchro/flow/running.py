@@ -174,7 +174,9 @@ def _load_again(header: dict[str, Any], path: Path, file: StrPath | None) -> Def
 
 def default_slots(launcher: str) -> int:
     if launcher == LOCAL:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        from synchro.launchers.mpiexec import cores
+
+        return cores()
     size = re.search(r"[:,]\s*cores\s*=\s*([1-9][0-9]*)", launcher)
     return int(size[1]) if size else BATCH_SLOTS
 
