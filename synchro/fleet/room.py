@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from synchro.core.errors import suggest
 from synchro.fleet.program import FleetError, Place, Program
 from synchro.flow.planning.resources import Resource, read_resources
+from synchro.launchers import mpiexec
 
 Resources = Mapping[str, int] | Iterable[Resource] | str | os.PathLike[str] | None
 
@@ -16,9 +17,7 @@ class Room:
 
     def __init__(self, resources: Resources) -> None:
         if resources is None:
-            resources = {
-                "local": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            }
+            resources = {"local": mpiexec.cores()}
         if isinstance(resources, str | os.PathLike):
             resources = read_resources(os.fspath(resources))
         elif isinstance(resources, Mapping):

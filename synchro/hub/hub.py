@@ -216,6 +216,10 @@ class Hub:
         targets = self._core.resolve(to)
         self._core.send(Signal(name, data, targets, 0, codec.encode(data), retain=retain, everyone=to is None))
 
+    def say(self, text: str) -> None:
+        """Tells the user something, on standard error."""
+        say(text)
+
     def on(self, name: str) -> Callable[[Listener], Listener]:
         """Calls `listener(member, data)` for each such message from `app.tell`, `control.tell` or `Member.tell`."""
         check_name(name)

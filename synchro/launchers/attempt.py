@@ -79,7 +79,7 @@ class Attempt(Kept):
         self._cwd: int | None = None
         self._status: int | None = 0
         self._step = False
-        self._ready = self._suspended = self._done = False
+        self._ready = self._suspended = self._last = self._done = False
         self._limit = math.inf
         self._orders_read = 0
         self._facts: record.Entry = {}
@@ -101,6 +101,8 @@ class Attempt(Kept):
                     self.obey(order)
 
     def stop(self, state: str, reason: str, grace: float | None = None) -> None:
+        # It may have ended since the keeper last looked.
+        self._done |= self._last and not self._verdict and (self.pid is None or processes.has_exited(self.pid))
         super().stop(state, reason, grace)
         if self._done and state == "cancelled":  # only what it left behind is still running, so its own end stands
             self._verdict = None
@@ -271,6 +273,7 @@ class Attempt(Kept):
         """Waits until the process has ended, and whatever it left behind."""
         group, family, pause = self.pid, self._family, 0.005
         assert group and family
+        self._last = last
         while self.pid and time.monotonic() < self._kill_at:
             if not self._verdict and time.monotonic() >= self._limit:
                 self.time_out()

@@ -85,6 +85,13 @@ def inherit_orphans() -> bool:
     return _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
+def has_exited(pid: int) -> bool:
+    """Of a child, which is left to be reaped."""
+    with contextlib.suppress(ChildProcessError, AttributeError):  # a template's child; a system without waitid
+        return bool(os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT))
+    return False
+
+
 def has_left_some(leader: int, mark: str) -> bool:
     """A quick look for what a job that has ended may have left behind: in its group, or among the orphans."""
     with contextlib.suppress(OSError):

@@ -91,7 +91,9 @@ class FlowRun:
         file = self.path / "plan.json"
         try:
             if file.exists() and (written := file.stat().st_mtime_ns) != self._plan_written:
-                self.plan = list(map(Planned.of, json.loads(file.read_bytes())["schedule"]))
+                if (plan := json.loads(file.read_bytes()))["version"] != 1:
+                    raise ValueError(f"it has version {plan['version']}, and this synchro reads 1")
+                self.plan = list(map(Planned.of, plan["schedule"]))
                 self._plan_written = written
         except (ArithmeticError, LookupError, OSError, RecursionError, TypeError, ValueError) as error:
             raise StorageError(f"{file} is not a plan that synchro wrote ({error!r})") from None

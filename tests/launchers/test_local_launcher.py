@@ -105,6 +105,20 @@ def test_a_cancel_finds_processes_that_left_the_session_or_are_suspended(bench):
     assert gone(file(hiding, "pid").read_text())
 
 
+def test_a_job_that_ends_just_before_its_cancel_has_succeeded(bench):
+    launcher, job = bench.launcher(), bench.shell("echo $$ > pid", HOLD)
+    launcher.start(job)
+    up(job)
+    [keeper] = bench.processes("keeper")
+    keeper.suspend()
+    go(job)
+    until(lambda: psutil.Process(int(file(job, "pid").read_text())).status() == psutil.STATUS_ZOMBIE)
+    launcher.cancel(job)
+    launcher.wait(0)
+    keeper.resume()
+    assert ends(launcher, job)[0].ok
+
+
 def test_what_a_job_leaves_in_the_background_ends_with_it(bench):
     [ended] = run(bench.launcher(), bench.shell("sleep 600 & echo $!"))
     assert ended.ok and gone(output(ended.job))

@@ -93,7 +93,7 @@ def test_planned_against_actual(mpi, opened, capsys):
     page.locator(".xtick text").get_by_text("4 s").wait_for()
 
     for schedule in (5, [{}], [{"task": "first", "resource": "r", "start": "0", "end": None}]):
-        (run / "plan.json").write_text(json.dumps({"schedule": schedule}))
+        (run / "plan.json").write_text(json.dumps({"version": 1, "schedule": schedule}))
         assert cli.main(["top", str(run)]) == 2
         assert "plan.json is not a plan" in capsys.readouterr().err
 

@@ -13,7 +13,6 @@ from synchro.balance.across.ledger import Ledger, Refused
 from synchro.balance.across.protocol import VERSION, Account, Ending, Join, checked
 from synchro.balance.digests import difference
 from synchro.storage import Format, frame, replacing
-from synchro.system.failure import say
 
 if TYPE_CHECKING:
     from synchro import Hub
@@ -147,7 +146,7 @@ class Service:
         try:
             ledger.restore((record for record, _ in FILE.records(path)), self._now)
         except (ValueError, TypeError) as error:
-            say(f"the hub cannot use {path}, so the work that it records is done again: {error}")
+            self._hub.say(f"the hub cannot use {path}, so the work that it records is done again: {error}")
             return None
         elsewhere = {name for book in self._open.values() if book.number != number for name in book.ledger.holders}
         for name in list(ledger.holders):
@@ -198,7 +197,7 @@ class Service:
         if book in self._ended:
             self._ended.remove(book)
         elif trouble := self._open.pop(book.number).ledger.save():
-            say(trouble)
+            self._hub.say(trouble)
         self._path(book.ledger.id).unlink(missing_ok=True)
 
     def _tick(self) -> None:
@@ -226,7 +225,7 @@ class Service:
         except OSError as error:
             troubles.append(f"cannot write {path} ({error.strerror}), so a restarted hub would repeat work")
         for trouble in filter(None, troubles):
-            say(trouble)
+            self._hub.say(trouble)
         book.due = self._now + (60 if any(troubles) else max(SAVE_PERIOD, THRIFT * (self._clock() - began)))
 
     def _path(self, ledger: str) -> Path:
