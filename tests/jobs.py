@@ -15,6 +15,8 @@ from pathlib import Path
 import cloudpickle
 import psutil
 
+from synchro.system import segments
+
 DEADLINE = float(os.environ.get("TEST_DEADLINE", 90))
 TESTS = Path(__file__).parent
 SYNCHRO = [sys.executable, "-m", "synchro"]
@@ -113,10 +115,7 @@ class Job:
 
     def kill(self):
         for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                for region in process.memory_maps():
-                    if region.path.startswith("/dev/shm/mpich_"):  # a killed MPICH leaves these in memory for good
-                        Path(region.path).unlink(missing_ok=True)
+            segments.free(segments.mapped_by(process.pid))
             with contextlib.suppress(psutil.Error):
                 process.kill()
         self.process.wait()

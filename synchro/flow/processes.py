@@ -9,7 +9,7 @@ from typing import Any
 from synchro.flow import jobs, shell
 from synchro.flow.activity import OF_JOB, OF_PROCESS, Now
 from synchro.flow.net import FlowError
-from synchro.flow.refs import OUTPUT, Ref, Text, copied, inside, scan
+from synchro.flow.refs import OUTPUT, Ref, Text, copied, inside, scan, secured
 from synchro.flow.work import Call, Command, Inline, Outcome, Work
 from synchro.launchers import program
 
@@ -100,6 +100,9 @@ def output_token(now: Now, outcome: Outcome) -> str:
     """Names the file relative to the run's folder, or with "./" to the flow's, so that both can be moved."""
     assert outcome.folder
     if (name := now.option("stdout")) is None:
-        return f"{OUTPUT}{outcome.folder}/stdout"
-    folder = jobs.private_folder(outcome.folder) if now.option("private") else os.path.join(".", now.option("cwd", ""))
-    return OUTPUT + os.path.join(folder, name)
+        token = f"{OUTPUT}{outcome.folder}/stdout"
+    else:
+        private = now.option("private")
+        folder = jobs.private_folder(outcome.folder) if private else os.path.join(".", now.option("cwd", ""))
+        token = OUTPUT + os.path.join(folder, name)
+    return secured(token, now.scope.binding.run_folder)

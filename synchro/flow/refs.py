@@ -1,5 +1,6 @@
 """Stand-ins for values that exist only when the flow runs, and what can be made from them beforehand."""
 
+import contextlib
 import operator
 import os
 import re
@@ -19,7 +20,7 @@ SKIPPED, OUTPUT = "\0skipped", "\0output "
 """The value of an activity that did not run; and the start of a command's, which names the file that has it."""
 STAND_IN = "<stand-in for "
 """Starts the repr of one."""
-MAX_OUTPUT = 16 << 20
+SHORT_OUTPUT, MAX_OUTPUT = 256, 16 << 20
 _PASS_IT = "give it as an argument of its own, or in a plain list, tuple or dict"
 _MARK = re.compile("\0([0-9]+)\0")
 _in_text: list["Ref"] = []
@@ -265,14 +266,31 @@ def is_mark(token: Any, mark: str) -> bool:
 
 
 def output_file(token: str, run_folder: Path, base: str | Path = ".") -> Path:
-    name = token.removeprefix(OUTPUT)
+    name = token.removeprefix(OUTPUT).partition("\0")[0]
     return Path(os.path.abspath(os.path.join(base if name.startswith("./") else run_folder, name)))
 
 
+def secured(token: str, run_folder: Path) -> str:
+    """A short output joins its token, and a long one is synced. Else a power cut could empty what the journal names."""
+    name = token.removeprefix(OUTPUT)
+    with contextlib.suppress(OSError):  # whatever uses the value is told
+        file = os.open(name if name.startswith("./") else os.path.join(run_folder, name), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            if len(data := os.pread(file, SHORT_OUTPUT + 1, 0)) <= SHORT_OUTPUT and data.isascii():
+                return f"{token}\0{data.decode()}"
+            os.fsync(file)
+        finally:
+            os.close(file)
+    return token
+
+
 def plain(token: Any, run_folder: Path, base: str | Path = ".") -> Any:
-    """The value that users get for a token in a place of results. A command's output is read only now."""
+    """The value that users get for a token in a place of results. A long output is read only now."""
     if not is_mark(token, OUTPUT):
         return None if is_mark(token, SKIPPED) else token
+    _, is_short, text = token.removeprefix(OUTPUT).partition("\0")
+    if is_short:
+        return text.rstrip("\r\n")
     with (path := output_file(token, run_folder, base)).open("rb") as file:
         data = file.read(min(os.fstat(file.fileno()).st_size, MAX_OUTPUT) + 1)
     if len(data) > MAX_OUTPUT:

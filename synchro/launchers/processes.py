@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import time
@@ -12,6 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from synchro.launchers.environment import RANK_MARKS
+from synchro.system import segments
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -21,7 +21,6 @@ MARKS = "SYNCHRO_ATTEMPTS"
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
-_SEGMENT = r"(?m) (/dev/shm/mpich_\w+)$"
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
 _spawned: set[int] = set()
 
@@ -169,7 +168,7 @@ class Family:
         members = self.members()
         if number in (signal.SIGTERM, signal.SIGKILL):
             for process in members:
-                self._segments.update(re.findall(_SEGMENT, os.fsdecode(_read(f"/proc/{process.pid}/maps"))))
+                self._segments.update(segments.mapped_by(process.pid))
         if number in (signal.SIGKILL, signal.SIGCONT):
             _send(members, number)
         elif number == signal.SIGSTOP:
@@ -186,10 +185,8 @@ class Family:
                 _send(ranks or leader, number)
 
     def free_memory(self) -> None:
-        """Once all have ended: MPICH leaves megabytes of shared memory behind each rank that is killed."""
-        for path in self._segments:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        """Once all have ended."""
+        segments.free(self._segments)
 
 
 def _sort(members: set["Process"]) -> tuple[list["Process"], list["Process"]]:

@@ -10,6 +10,8 @@ import traceback
 from types import TracebackType
 from typing import Any, NoReturn
 
+from synchro.system import segments
+
 CHECKPOINTED = 75
 INTERRUPTED = 130
 _PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
@@ -96,6 +98,7 @@ def abort(text: str, status: int) -> NoReturn:
     _write(text)
     time.sleep(0.1)  # a launcher drops the output that it has not forwarded when the abort reaches it
     if comm := world():
+        segments.free(segments.mapped_by(os.getpid()))
         comm.Abort(status)
     os._exit(status)
 

@@ -4,6 +4,7 @@ The work is a tree whose nodes are ranges of numbers. A visit takes the first nu
 """
 
 import random
+import sys
 from collections import deque
 from math import inf
 
@@ -46,6 +47,9 @@ class ModelHub:
     def set_status(self, name, status):
         self.status[name] = status
         self.watcher(name, status)
+
+    def say(self, text):
+        print(text, file=sys.stderr)
 
     def give_up(self, name, reason):
         raise AssertionError(reason)

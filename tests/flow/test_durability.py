@@ -106,6 +106,19 @@ def test_an_engine_whose_folder_is_moved_under_it_stops_and_says_so(project):
     finished_once(project, folder="moved")
 
 
+def test_a_power_cut_empties_no_value(flow, monkeypatch):
+    synced, sync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda file: (synced.add(os.fstat(file).st_ino), sync(file)))
+    short, long = flow.command("echo 42"), flow.command("seq 1000")
+    both = flow.command(f"[ -e mended ] && echo {short} {long.apply(len)}")
+    assert not run(flow, check=False).ok
+    for output in Path("run").glob("attempts/*/stdout"):
+        if output.stat().st_ino not in synced:
+            output.write_bytes(b"")
+    Path("mended").touch()
+    assert flow.resume("run", quiet=True)[both] == "42 3892"
+
+
 def test_a_failed_flow_resumes_from_what_failed_however_deep(flow):
     def inner(flow, n):
         first = flow.command(f"echo a{n} >> log")

@@ -13,6 +13,7 @@ from jobs import mpiexec, open_mpi
 from programs import hold_the_gil_until, poll_until, relaying, spin_until
 
 import synchro
+from synchro.system import segments
 
 SECONDS = 30  # far above what is needed, and far below a hang
 
@@ -292,3 +293,15 @@ def test_a_second_sigterm_leaves_a_checkpointed_job_its_status(mpi):
             os.kill(os.getpid(), signal.SIGTERM)
 
     assert mpi.run(program, status=None).status == 75
+
+
+def test_a_job_that_fails_leaves_no_shared_memory(mpi):
+    def main(comm):
+        Path(f"segments-{comm.rank}").write_text(" ".join(segments.mapped_by(os.getpid())))
+        comm.Barrier()
+        raise ValueError
+
+    mpi.run(lambda: synchro.App({}).run(main), status=1)
+    used = [path for file in mpi.folder.glob("segments-*") for path in file.read_text().split()]
+    assert used or open_mpi()
+    assert not any(map(os.path.exists, used))
