@@ -35,6 +35,8 @@ def _numpy() -> Any:
 def _array(parts: list[Any]) -> Any:
     descriptor, shape, data = parts
     np = _numpy()
+    if type(shape) is not list or isinstance(descriptor, np.ndarray):  # a few bytes can make an array of any length
+        raise ValueError("an array in place of a shape or a type")
     dtype = np.lib.format.descr_to_dtype(descriptor)
     if dtype.itemsize:
         return np.frombuffer(bytearray(memoryview(data)), dtype).reshape(shape)

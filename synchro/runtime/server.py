@@ -52,7 +52,7 @@ class Server:
         self.statistics: dict[str, Any] = {}
 
     def serve(self, fail: Callable[[BaseException], object]) -> None:
-        """Returns when every worker has left, or raises SystemExit if they all called sys.exit."""
+        """Returns when every worker has left, or alone when stopped. Raises SystemExit if all called sys.exit."""
         with ExitStack() as stack:
             stack.callback(self._close)
             self._catch(stack, 0, {signal.SIGINT: ""} | self._plans[0].os_signals)
@@ -198,7 +198,8 @@ class Server:
             everyone = len(codes) == self._meeting.workers or failure.CHECKPOINTED in codes
             if codes and not (everyone and len(set(codes)) == 1):
                 self.abort(*self._exits[0][1:])
-            self._stopping = True
+            # Alone, it goes on until the worker has its last message, which may be queued behind large signals.
+            self._stopping |= not self._meeting.alone
         self.statistics = self._runs.pop(number).end()
         del self._plans[number]
         self._handlers.pop(number, ExitStack()).close()

@@ -252,3 +252,9 @@ def marker(code):
 def test_well_formed_msgpack_that_encode_never_makes_is_refused(forged):
     with pytest.raises(DecodeError):
         decode(msgpack.packb(forged))
+
+
+def test_an_array_of_empty_items_is_not_walked_as_a_shape():
+    endless = codec.encode(np.zeros(2**40, []))
+    with pytest.raises(DecodeError, match="in place of a shape"):
+        codec.decode(b"\x94\xc7\x00\x06\xa3<f4" + endless + b"\xc4\x00")

@@ -378,3 +378,21 @@ def test_whole_numbers_fit_a_float_field_also_in_a_burst(mpi):
         return seen
 
     assert mpi.run(program, 1).values[-1][:-1] == list(map(float, values))
+
+
+def test_a_single_process_ends_though_large_signals_are_ahead_of_the_last_message(mpi):
+    def program():
+        called, returned = threading.Event(), threading.Event()
+
+        @synchro.predicate(on="observed", once=True)
+        def flood(state, control):
+            called.set()
+            returned.wait()
+            for _ in range(3):
+                control.signal("late", bytes(32 << 20), repeat=True)
+
+        app = synchro.App({"n": 0}, flood)
+        app.run(lambda comm: (app.report(n=1), called.wait(), returned.set()))
+        return app.statistics["signals"]
+
+    assert mpi.run(program, None).values == [3]
