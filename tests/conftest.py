@@ -27,8 +27,10 @@ def answers(shared):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _history_outside_the_home(tmp_path_factory):
+def _environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
+        patch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
         patch.setenv("SYNCHRO_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
         yield
 

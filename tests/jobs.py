@@ -54,12 +54,7 @@ class Job:
         self.folder = folder
         self._files = [folder / f"{self._mark}.{name}" for name in ("out", "err")]
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
-        environment |= {
-            "TEST_JOB": self._mark,
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        }
-        environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", **(env or {})}
+        environment |= {"TEST_JOB": self._mark, "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", **(env or {})}
         with self._files[0].open("w") as out, self._files[1].open("w") as err:
             self.process = subprocess.Popen(
                 list(map(str, command)),

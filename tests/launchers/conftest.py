@@ -11,7 +11,7 @@ from launching import Bench
 def bench(tmp_path, monkeypatch):
     """Works in the test's folder, and fails if a process of a launcher or a job is left."""
     mark = uuid.uuid4().hex
-    settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "OMPI_MCA_pml": "ob1"}
+    settings = {"OMPI_MCA_pml": "ob1"}
     for name, value in {**settings, "OMPI_MCA_btl": "self,vader", "TEST_BENCH": mark}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
