@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from synchro.launchers.environment import RANK_MARKS
-from synchro.system import segments
+from synchro.system import identity, segments
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -28,12 +28,8 @@ _spawned: set[int] = set()
 @cache
 def machine() -> dict[str, str]:
     """Where all of these are equal, process ids and the readings of `clock` mean the same."""
-    here = {"host": os.uname().nodename, "boot": "", "spaces": ""}
-    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        here["boot"] = file.read().strip()
-        for space in ("pid", "time"):
-            here["spaces"] += os.readlink(f"/proc/self/ns/{space}")
-    return here
+    spaces = identity.namespace("pid") + identity.namespace("time")
+    return {"host": os.uname().nodename, "boot": identity.boot(), "spaces": spaces}
 
 
 def clock() -> float:

@@ -1,10 +1,8 @@
 """What a process can prove about its clock and its network, and how it reaches another's doorbell."""
 
-import contextlib
 import ipaddress
 import os
 import socket
-import sys
 import time
 import uuid
 from collections.abc import Sequence
@@ -13,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synchro.core.errors import SynchroError, suggest
+from synchro.system import identity
 
 CLOCK = time.CLOCK_MONOTONIC_RAW  # neither stepped nor slewed by NTP
 now = partial(time.clock_gettime_ns, CLOCK)
@@ -28,13 +27,9 @@ class Place(NamedTuple):
 
 
 def here() -> Place:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-            spaces = Path("/proc/self/ns")
-            # A kernel without time namespaces has only the one clock.
-            clock = os.readlink(spaces / "time") if (spaces / "time").is_symlink() else ""
-            return Place(boot + clock, boot + os.readlink(spaces / "net"))
+    if (boot := identity.boot()) and (network := identity.namespace("net")):
+        # A kernel without time namespaces has only the one clock.
+        return Place(boot + identity.namespace("time"), boot + network)
     # A wrong guess at the network costs only speed, so there the name will do.
     return Place(uuid.uuid4().hex, socket.gethostname()[:64])
 
@@ -49,10 +44,9 @@ class Process(NamedTuple):
 
 def _identify(pid: int) -> Process | None:
     """None if it has ended. Without Linux's /proc, the place is one that nothing matches."""
-    try:
-        place = here().clock + os.readlink("/proc/self/ns/pid") + str(os.getuid())
-    except OSError:
+    if not (space := identity.namespace("pid")):
         return Process(uuid.uuid4().hex, pid, 0)
+    place = here().clock + space + str(os.getuid())
     try:
         state, *numbers = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (OSError, ValueError):
