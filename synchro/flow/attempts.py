@@ -15,6 +15,7 @@ from synchro.core.errors import SynchroError
 from synchro.flow import jobs
 from synchro.flow.case import Firing
 from synchro.flow.graph import kind_of
+from synchro.flow.mistakes import summary
 from synchro.flow.policy import Policy, Recall, Refuse, Start, Task
 from synchro.flow.state import State
 from synchro.flow.work import Outcome, Process
@@ -173,7 +174,7 @@ class Attempts:
                     run.adopted = True
                     launcher.adopt(job)
         except Exception as error:  # pickling runs the user's code
-            cause = jobs.explain(error)
+            cause = summary(error)
             for run in runs:
                 event = "refused" if isinstance(error, SynchroError) else "error"
                 self._finish(run, Outcome(None, error=f"it cannot be started: {cause}", event=event), None)

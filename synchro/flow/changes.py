@@ -7,7 +7,7 @@ from synchro.core.errors import listed
 from synchro.flow.bulk import in_bulk
 from synchro.flow.case import Case, Firing
 from synchro.flow.groups import continues
-from synchro.flow.jobs import explain
+from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError, Net, Transition
 from synchro.flow.stepper import Stepper, work_of
 from synchro.flow.values import digest, fingerprint
@@ -129,7 +129,7 @@ def _started_work(firing: Firing, transition: Transition | None, changed: bool) 
     try:
         work = work_of(firing, transition) if transition else None
     except Exception as error:
-        raise FlowError(f'"{name}" has started, and its work cannot be made again: {explain(error)}') from None
+        raise FlowError(f'"{name}" has started, and its work cannot be made again: {summary(error)}') from None
     if group := firing.group:
         if isinstance(work, Cases) and group.size <= len(work.items) and (not changed or continues(group, work)):
             return work

@@ -9,8 +9,8 @@ from typing import Any
 from synchro.core.errors import suggest
 from synchro.flow.activity import Now
 from synchro.flow.handlers import FAILURE, VIOLATION, Step, fail
-from synchro.flow.jobs import OF_USERS, explain
 from synchro.flow.keeping import KEPT
+from synchro.flow.mistakes import OF_USERS, summary
 from synchro.flow.net import DONE, FAILED, Binding, FlowError, Net
 from synchro.flow.refs import SKIPPED, Parameter, Scope
 from synchro.flow.stages import Route, Stages, progress, without
@@ -121,7 +121,7 @@ class Handling:
                 return (DONE, given(step.value)) if step.kind == "complete" else ("cancelled", SKIPPED)
             outcome.error = str(given(step.value) or context["error"])
         except OF_USERS as error:
-            outcome.error = f"{context['error']}, and its handler failed: {explain(error)}"
+            outcome.error = f"{context['error']}, and its handler failed: {summary(error)}"
         for place in (*self._stages.places, self._stages.ended):  # the work has gone on since "idle" got its token
             for token in binding.tokens(place):
                 state |= progress(token)

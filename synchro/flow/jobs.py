@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from synchro.core.errors import SynchroError
 from synchro.flow import calling
+from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError
 from synchro.flow.work import Call, Command, Outcome, Process
 from synchro.launchers import Ended, Job
 
 ATTEMPTS, WORK = "attempts", "work"
-OF_USERS = (Exception, SystemExit)
-"""What a user's function may raise without ending the engine."""
 _SAFE = re.compile(r"[\w+=,-][\w.+=,-]{0,99}", re.ASCII)
 _MAX_LEVELS = 20
 
@@ -82,7 +80,7 @@ def outcome(ended: Ended, work: Process, attempt: str) -> Outcome:
     try:
         return Outcome(value=calling.result(folder) if isinstance(work, Call) else None, folder=attempt)
     except Exception as error:  # unpickling runs the user's code
-        return Outcome(None, error=f"its result cannot be read: {explain(error)}", folder=attempt)
+        return Outcome(None, error=f"its result cannot be read: {summary(error)}", folder=attempt)
 
 
 def _last_words(log: str) -> str:
@@ -95,19 +93,3 @@ def _last_words(log: str) -> str:
     except OSError:
         return ""
     return f": {lines[-1].strip()[:300]}" if lines else ""
-
-
-def explain(error: BaseException) -> str:
-    """One line. For an error in the user's code, it says where."""
-    if isinstance(error, SynchroError):
-        return str(error)
-    where, trace, ours = "", error.__traceback__, os.path.dirname(os.path.dirname(__file__))
-    while trace:
-        if not (file := trace.tb_frame.f_code.co_filename).startswith(
-            (ours + os.sep, os.path.dirname(os.__file__), "<")
-        ):
-            where = f" ({os.path.basename(file)}, line {trace.tb_lineno})"
-        trace = trace.tb_next
-    stand_in = isinstance(error, ValueError) and "embedded null" in str(error)
-    advice = "; a path with a value of the run in it can be used only by an activity" * stand_in
-    return f"{type(error).__name__}: {error}{advice}{where}"

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from synchro.flow.bulk import in_bulk
-from synchro.flow.jobs import OF_USERS, explain
+from synchro.flow.mistakes import OF_USERS, summary_in
 from synchro.flow.net import FlowError, Net
 
 MODULE = "__flow__"
@@ -71,7 +71,7 @@ def load(path: str | os.PathLike[str], arguments: Sequence[str] = (), folder: Pa
                 raise FlowError(f'it defines {"several flows" if flows else "no flow"}; give one the name "flow"')
             return flows[0].definition(file, arguments)
     except OF_USERS as error:
-        raise FlowError(f"{path}{_line(error, file)}: {explain(error).removesuffix(_where(error, file))}") from None
+        raise FlowError(summary_in(str(file), str(path), error)) from None
 
 
 @contextlib.contextmanager
@@ -87,20 +87,3 @@ def _as_script(file: Path, arguments: Sequence[str]) -> Iterator[None]:
     finally:
         loading.pop()
         sys.argv, sys.dont_write_bytecode = earlier
-
-
-def _last_line(error: BaseException, file: Path) -> int | None:
-    line, trace = None, error.__traceback__
-    while trace:
-        if trace.tb_frame.f_code.co_filename == str(file):
-            line = trace.tb_lineno
-        trace = trace.tb_next
-    return line
-
-
-def _line(error: BaseException, file: Path) -> str:
-    return f", line {line}" if (line := _last_line(error, file)) else ""
-
-
-def _where(error: BaseException, file: Path) -> str:
-    return f" ({file.name}{_line(error, file)})"

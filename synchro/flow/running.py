@@ -13,9 +13,9 @@ from synchro import launchers
 from synchro.core.errors import SynchroError
 from synchro.flow import changes, requests
 from synchro.flow.attempts import LOCAL, open_launcher
-from synchro.flow.jobs import explain
 from synchro.flow.journal import NAME, Journal, engine_of, is_run, require_run
 from synchro.flow.loading import Definition, load
+from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError, Net
 from synchro.flow.policy import Policy
 from synchro.flow.session import Result, Settings, has_needs, open_session
@@ -87,7 +87,7 @@ def resume(
         try:
             state.replay(batches)
         except Exception as error:  # unpickling runs the user's code
-            raise FlowError(f"a value in {path / NAME} cannot be read: {explain(error)}") from None
+            raise FlowError(f"a value in {path / NAME} cannot be read: {summary(error)}") from None
         graph = None if changed else header["graph"]
         del batches, encoded, header
     except BaseException:

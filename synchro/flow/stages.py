@@ -11,7 +11,7 @@ from typing import Any
 from synchro.flow import keeping, processes
 from synchro.flow.activity import Activity, Make, Now
 from synchro.flow.handlers import FAILURE, VIOLATION
-from synchro.flow.jobs import OF_USERS, explain
+from synchro.flow.mistakes import OF_USERS, summary
 from synchro.flow.net import DONE, FAILED, Binding, Net, Transition
 from synchro.flow.refs import RESULT, SKIPPED, Scope, inside, is_mark, leaves, plain
 from synchro.flow.values import fingerprint, store
@@ -166,7 +166,7 @@ class Stages:
         try:
             return self._check(last, now, value, outcome)
         except OF_USERS as error:
-            outcome.error = explain(error)
+            outcome.error = summary(error)
             return self._rejected(now, value, outcome)
 
     def _check(self, last: bool, now: Now, result: Any, outcome: Outcome) -> Route:

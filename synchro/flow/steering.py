@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from synchro.core.control import Control
 from synchro.core.predicate import Predicate
-from synchro.flow.jobs import explain
 from synchro.flow.loading import Watch
+from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError
 from synchro.hub import Hub
 from synchro.system.sources import as_sources, load
@@ -65,7 +65,7 @@ class FlowControl:
             predicate.function(state, self)  # type: ignore[arg-type]
         except Exception as error:
             raise FlowError(
-                f"the predicate {predicate.name} failed: {explain(error)}. Jobs that have started run on; "
+                f"the predicate {predicate.name} failed: {summary(error)}. Jobs that have started run on; "
                 "mend it, and resume the run, or cancel it"
             ) from None
         self._standing, self._thrown = self._thrown, set()

@@ -8,7 +8,7 @@ from synchro.core.errors import listed
 from synchro.flow.attempts import Attempts
 from synchro.flow.case import Case, Firing, wiring
 from synchro.flow.groups import Groups
-from synchro.flow.jobs import OF_USERS, explain
+from synchro.flow.mistakes import OF_USERS, summary
 from synchro.flow.net import DONE, FlowError, Net, Transition
 from synchro.flow.state import State
 from synchro.flow.timers import Timers
@@ -112,7 +112,7 @@ class Stepper:
             try:
                 status, value = self._verdict(case)
             except OF_USERS as error:
-                status, value = 1, explain(error)
+                status, value = 1, summary(error)
         self._commit("close", case.number, status, value)
         if case.opener:
             self.groups.due[case.opener] = None
@@ -153,7 +153,7 @@ class Stepper:
         try:
             firing.work = work_of(firing, firing.transition)
         except OF_USERS as error:
-            self.conclude(firing, Outcome(None, error=explain(error)))
+            self.conclude(firing, Outcome(None, error=summary(error)))
         else:
             self.offer(firing)
 
@@ -252,8 +252,8 @@ class Stepper:
                 raise FlowError(outcome.error or f'it has no route "{label}"')
             self._commit("end", case.number, firing.name, list(transition.resets), list(gives), store(value))
         except OF_USERS as error:
-            self._break(firing, explain(error))
-            return self.note(firing, "failed", explain(error))
+            self._break(firing, summary(error))
+            return self.note(firing, "failed", summary(error))
         if transition.action or transition.activity:
             if not case.net.failures.keys().isdisjoint(gives) and not outcome.cancelled:
                 case.error = case.error or f"{firing.activity}: {outcome.error or 'it failed'}"
@@ -305,4 +305,4 @@ def _called(work: Inline) -> Outcome:
     try:
         return Outcome(value=work.function())
     except OF_USERS as error:
-        return Outcome(None, error=explain(error))
+        return Outcome(None, error=summary(error))

@@ -14,7 +14,7 @@ from synchro.system import segments
 
 CHECKPOINTED = 75
 INTERRUPTED = 130
-_PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
 exits: list[BaseException] = []
 """The SystemExit with which the program ends, where synchro saw it pass."""
@@ -62,7 +62,7 @@ def explain(error: BaseException) -> str:
 
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
-    return frame.filename.startswith((_PACKAGE, "<synchro>"))
+    return frame.filename.startswith((PACKAGE, "<synchro>"))
 
 
 def ending(error: BaseException | None) -> str:

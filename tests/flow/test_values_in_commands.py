@@ -13,7 +13,7 @@ from flows import log, run
 
 from synchro.flow import shell
 from synchro.flow.handlers import restart
-from synchro.flow.jobs import explain
+from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError
 
 ODD = "a  'b' \"c\" * $(touch ran) `touch ran` \\n\nEOF\nü;$1"
@@ -74,7 +74,7 @@ def test_arithmetic_works_from_either_side(flow):
 def test_a_mistake_in_a_body_is_named(flow, mistake, message):
     with pytest.raises((FlowError, ValueError)) as caught:
         flow.sweep(mistake, {"x": [1]})
-    assert message in explain(caught.value)
+    assert message in summary(caught.value)
 
 
 def test_a_stand_in_that_is_hidden_in_a_function_or_an_object_starts_no_job(flow):
