@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from synchro.flow.net import DONE, Binding
+from synchro.flow.net import DONE, Binding, Route
 from synchro.flow.refs import RESULT, SKIPPED, is_mark
-from synchro.flow.stages import CANCELLED, Route, Stages
+from synchro.flow.stages import CANCELLED, Stages
 from synchro.flow.work import Outcome
 
 

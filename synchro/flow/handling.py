@@ -11,9 +11,9 @@ from synchro.flow.activity import Now
 from synchro.flow.handlers import FAILURE, VIOLATION, Step, fail
 from synchro.flow.keeping import KEPT
 from synchro.flow.mistakes import OF_USERS, summary
-from synchro.flow.net import DONE, FAILED, Binding, FlowError, Net
+from synchro.flow.net import DONE, FAILED, Binding, FlowError, Net, Route
 from synchro.flow.refs import SKIPPED, Parameter, Scope
-from synchro.flow.stages import Route, Stages, progress, without
+from synchro.flow.stages import Stages, progress, without
 from synchro.flow.work import Cases, Outcome, Pause, Work
 
 

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 DONE = "done"
 FAILED = "failed"
 
+Route = tuple[str, Any]
+"""The label of the route that a firing takes, and the value of its new tokens."""
+
 
 class FlowError(SynchroError):
     """A flow or a run cannot be used. The message is meant for the user as it is."""
@@ -48,7 +51,7 @@ class Binding(Protocol):
         """The values in a place of this case, oldest first."""
 
 
-def by_success(_: Binding, outcome: "Outcome") -> tuple[str, Any]:
+def by_success(_: Binding, outcome: "Outcome") -> Route:
     return (DONE, outcome.value) if outcome.ok else (FAILED, None)
 
 
@@ -80,7 +83,7 @@ class Transition:
     takes: Sequence[str] = ()
     routes: Mapping[str, Sequence[str]] = field(default_factory=lambda: {DONE: ()})
     action: "Work | Callable[[Binding], Work | None] | None" = None
-    route: Callable[[Binding, "Outcome"], tuple[str, Any]] = by_success
+    route: Callable[[Binding, "Outcome"], Route] = by_success
     reads: Sequence[str] = ()
     unless: Sequence[str] = ()
     resets: Sequence[str] = ()

@@ -12,7 +12,7 @@ from synchro.flow import keeping, processes
 from synchro.flow.activity import Activity, Make, Now
 from synchro.flow.handlers import FAILURE, VIOLATION
 from synchro.flow.mistakes import OF_USERS, summary
-from synchro.flow.net import DONE, FAILED, Binding, Net, Transition
+from synchro.flow.net import DONE, FAILED, Binding, Net, Route, Transition
 from synchro.flow.refs import RESULT, SKIPPED, Scope, inside, is_mark, leaves, plain
 from synchro.flow.values import fingerprint, store
 from synchro.flow.work import Outcome, Sleep, Value, Work
@@ -22,7 +22,6 @@ MAX_CHECKPOINTS = 1000
 """A job that asks to be run again more often than this has failed."""
 READY, CANCELLED = ": ready", ": cancelled"
 _VIOLATED, _DROPPED, _KEPT = "\0violated", "\0dropped", "\0kept"
-Route = tuple[str, Any]
 
 
 class Stages:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from synchro.flow.formats.dagman.cluster import preview
 from synchro.flow.formats.dagman.dag import Dag, Node
-from synchro.flow.formats.dagman.parser import MAX_DEPTH, first_file, parse
+from synchro.flow.formats.dagman.parser import MAX_DEPTH, parse
+from synchro.flow.formats.dagman.statements import first_file
 from synchro.flow.formats.source import AbsentError, Where, quoted
 from synchro.flow.formats.tasks import Task, TaskGraph
 

@@ -12,7 +12,7 @@ from synchro.flow.formats.dagman.dag import Dag, Node, Script
 from synchro.flow.formats.dagman.expressions import holds
 from synchro.flow.formats.dagman.jobs import Job
 from synchro.flow.formats.source import Where
-from synchro.flow.net import Binding, Net, Transition
+from synchro.flow.net import Binding, Net, Route, Transition
 from synchro.flow.work import Cases, Command, Outcome, Value, Work
 from synchro.system.failure import CHECKPOINTED
 
@@ -118,7 +118,7 @@ def cluster_work(dag: Dag, node: Node, cluster: Cluster) -> Cases:
         current[binding.parameters] = job = cluster.job(binding.parameters - first)
         return job_work(dag, node, job, binding)
 
-    def route(binding: Binding, outcome: Outcome) -> tuple[str, Any]:
+    def route(binding: Binding, outcome: Outcome) -> Route:
         job, starts = current.pop(binding.parameters, None), binding.taken[0]
         status = job_status(node, job, outcome, starts, binding) if job else NOT_SUBMITTED
         return ("again", starts + 1) if status is None else ("failed" if status else "done", status)
