@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from synchro.core.errors import SynchroError, suggest
-from synchro.flow import requests
+from synchro.flow import requests, winding
 from synchro.flow.attempts import Attempts
-from synchro.flow.case import Firing
+from synchro.flow.case import Case, Firing
 from synchro.flow.journal import HEARTBEAT, Journal
 from synchro.flow.net import FlowError
 from synchro.flow.policy import Policy
@@ -50,6 +50,7 @@ class Engine:
         self._poll = select.poll()
         self._listeners: dict[int, Callable[[], object]] = {}
         self._halt: str | None = None
+        self._winding_up = False
         self._interrupts = self._heeded = 0
         self._answers: list[Callable[[], None]] = []
 
@@ -69,9 +70,11 @@ class Engine:
 
     def run(self) -> str:
         """Returns how the run has ended."""
-        with self._interruptible():
-            self._loop()
         root = self.state.cases[0]
+        with self._interruptible():
+            self._loop([root])
+            if self._halt == "cancelled" and not root.closed:
+                self._wind_up()
         ending = ("failed" if root.status else "done") if root.closed else self._halt
         assert ending
         self.state.commit("outcome", ending)
@@ -81,8 +84,19 @@ class Engine:
         self.journal.publish(ending)
         return ending
 
-    def _loop(self) -> None:
-        stepper, attempts, state, root = self.stepper, self.attempts, self.state, self.state.cases[0]
+    def _wind_up(self) -> None:
+        self._winding_up = True
+        for cases in winding.rounds(self.stepper):
+            self._halt = None
+            self._progress.say("running what follows a cancel; a further cancel or Ctrl-C stops it")
+            self._loop(cases)
+            if self._halt:
+                break
+        self._halt = "cancelled"
+
+    def _loop(self, cases: list[Case]) -> None:
+        """Until they have closed, or a halt has ended every job."""
+        stepper, attempts, state = self.stepper, self.attempts, self.state
         chosen = beat = time.monotonic()
         tick = chosen + TICK
         while True:
@@ -103,7 +117,7 @@ class Engine:
                     chosen = now
                     attempts.obey(self.policy.choose(time.time()))
             self.write()
-            if root.closed or (self._halt and not attempts.running):
+            if all(case.closed for case in cases) or (self._halt and not attempts.running):
                 return
             if self._halt:
                 self._sleep(TICK)
@@ -151,6 +165,8 @@ class Engine:
         if request["do"] == "halt":
             self.halt("cancelled")
             return ""
+        if self._winding_up:
+            raise FlowError("the run is being cancelled; resume it when it has ended")
         if request["do"] == "update":
             return self.update()
         if request["do"] != "throw":

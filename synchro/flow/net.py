@@ -106,6 +106,8 @@ class Net:
     ends      places in which a token may rest when all has gone well
     result    the value of a case that has succeeded
     verdict   the exit status of a case that has ended, in place of 1 for a failed one and 0 for any other
+    on_cancel gives a net to run once the run is cancelled and its jobs have ended, or None. Its case is apart from
+              this one, which a resume finds as it was
     """
 
     name: str = "flow"
@@ -116,6 +118,7 @@ class Net:
     ends: set[str] = field(default_factory=set)
     result: Callable[[Binding], Any] | None = None
     verdict: Callable[[Binding], int] | None = None
+    on_cancel: Callable[[Binding], "Net | None"] | None = None
 
     def add(self, transition: Transition) -> Transition:
         if transition.name in self.transitions:

@@ -11,13 +11,14 @@ from typing import Any
 
 from synchro import launchers
 from synchro.core.errors import SynchroError
-from synchro.flow import changes, requests
+from synchro.flow import changes, requests, winding
 from synchro.flow.attempts import LOCAL, open_launcher
 from synchro.flow.journal import NAME, Journal, engine_of, is_run, require_run
 from synchro.flow.loading import Definition, load
 from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError, Net
 from synchro.flow.policy import Policy
+from synchro.flow.reader import Run
 from synchro.flow.session import Result, Settings, has_needs, open_session
 from synchro.flow.state import State
 from synchro.launchers import Job, Launcher
@@ -61,8 +62,9 @@ def resume(
     policy: Policy | None = None,
     accept_changes: bool = False,
     file: StrPath | None = None,
+    cancelling: bool = False,
 ) -> Result:
-    """`file` is the flow's, if it is no longer where the run knows it."""
+    """`file` is the flow's, if it is no longer where the run knows it. With `cancelling` it is cancelled at once."""
     require_run(Path(folder))
     journal = Journal(path := Path(folder).resolve())
     try:
@@ -99,6 +101,8 @@ def resume(
             session.progress.say(
                 f"the journal's last record is torn ({torn:,} bytes); going on from the one before", True
             )
+        if cases := winding.unfinished(state):  # no other job can be left, and these must not run beside the flow
+            winding.abandon(state, cases, _stop_jobs(Run(path)))
         session.prepare()
         if root := state.cases.get(0):
             changes.take_up(stepper, definition.net, bool(changed))
@@ -110,37 +114,48 @@ def resume(
         else:
             stepper.open(definition.net)
         session.declare(definition, signatures, graph)
+        if cancelling:
+            session.engine.halt("cancelled")
         return session.run()
 
 
 def cancel(folder: StrPath) -> str:
     """Returns the run's state, when no job is left. Without an engine, it stops the jobs itself."""
-    from synchro.flow.reader import Run
-
     require_run(path := Path(folder).resolve())
     with contextlib.suppress(requests.NoEngine):
         requests.ask(path, "halt")
     while engine_of(path):
         time.sleep(0.05)
-    with contextlib.closing(Journal(path)) as journal, contextlib.ExitStack() as stack:
-        seen, opened = Run(path), dict[str, Launcher]()
-        left = [each for activity in seen.activities.values() for each in activity.attempts if each.end is None]
-        if seen.ended is not None and not left:
+    with contextlib.closing(Journal(path)) as journal:
+        if not _stop_jobs(seen := Run(path)) and seen.ended is not None:
             return seen.state
-        for attempt in left:
-            if (name := attempt.launcher) not in opened:
-                opened[name] = stack.enter_context(open_launcher(name, path, seen.slots))
-            opened[name].adopt(job := Job(["adopted"], path / attempt.folder))
-            opened[name].cancel(job)
-        for launcher in opened.values():
-            while launcher.jobs:
-                launcher.wait()
-        journal.read()
+        header, _ = journal.read()
         journal.mend()
         if journal.size:  # the engine's records stay as they are, so a resume collects what had ended by itself
             journal.write([["outcome", "cancelled"]], [["ended", "cancelled", time.time(), None]])
         journal.publish("cancelled")
+    if not (header and decode(header).get("on cancel")):
         return "cancelled"
+    try:
+        return resume(path, cancelling=True).state
+    except SynchroError as error:
+        raise FlowError(f"the run's jobs are stopped, but what follows a cancel cannot be run: {error}") from None
+
+
+def _stop_jobs(seen: Run) -> list[tuple[str, str]]:
+    """Those that a dead engine has left. Gives the activity and the folder of each."""
+    left = [(name, each) for name, activity in seen.activities.items() for each in activity.attempts if not each.end]
+    with contextlib.ExitStack() as stack:
+        opened: dict[str, Launcher] = {}
+        for _, attempt in left:
+            if (name := attempt.launcher) not in opened:
+                opened[name] = stack.enter_context(open_launcher(name, seen.path, seen.slots))
+            opened[name].adopt(job := Job(["adopted"], seen.path / attempt.folder))
+            opened[name].cancel(job)
+        for launcher in opened.values():
+            while launcher.jobs:
+                launcher.wait()
+    return [(name, attempt.folder) for name, attempt in left]
 
 
 def _used(path: Path) -> FlowError:

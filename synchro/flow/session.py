@@ -139,6 +139,7 @@ class Session:
             "signatures": self._signatures,
             "unnamed": self._unnamed,
             "graph": engine.graph,
+            "on cancel": bool(definition.net.on_cancel),
         }
         engine.journal.write_header(header)
 

@@ -63,11 +63,12 @@ class Stepper:
 
     # Cases
 
-    def open(self, net: Net, opener: Firing | None = None, index: int = 0) -> None:
+    def open(self, net: Net, opener: Firing | None = None, index: int = 0) -> Case:
         tokens = {place: [*map(store, values)] for place, values in wiring(net).initial.items()}
         self._commit("open", opener and opener.case.number, opener.name if opener else "", index, tokens)
         (case := self.state.cases[self.state.opened - 1]).bind(net)
         self.touch(case)
+        return case
 
     def bind(self, case: Case, net: Net) -> None:
         """For a case that began earlier, perhaps with another net."""
@@ -88,6 +89,13 @@ class Stepper:
                     self._commit("put", number, place, store(value))
         for place in (*net.rearm, _BROKEN):
             self._commit("fill", number, place, [*map(store, net.places.get(place, ()))])
+
+    def freeze(self) -> None:
+        """No case that is open now fires again, until a resume. Their jobs must have ended."""
+        for firing in [each for firings in self.live.values() for each in firings]:
+            self.retire(firing)
+        self._agenda.clear()
+        self.groups.due.clear()
 
     def _advance(self, case: Case) -> None:
         if case.closed:

@@ -317,3 +317,41 @@ def test_a_checkpoint_in_a_sandbox_outlasts_a_cancel(start, flow, trace, tmp_pat
     job.finish("failure")
     flow("resume", "run", GO="1").finish()
     assert (trace(), (tmp_path / "saved").exists()) == (["first 0", "later 0", "later 0"], True)
+
+
+@pytest.mark.parametrize("engine", ["alive", "dead"])
+def test_a_cancel_runs_the_final_nodes_and_a_resume_runs_them_again(start, flow, trace, tmp_path, engine):
+    final = 'FINAL {0} s~VARS {0} more="$(DAG_STATUS)"~'
+    text = "JOB A s~SUBDAG EXTERNAL S inner~JOB Z s~PARENT A CHILD S~PARENT S CHILD Z~" + final.format("F")
+    job = start(text + "SCRIPT PRE F step pre 0 $DAG_STATUS $DONE_COUNT", inner="JOB W w~JOB X s~" + final.format("G"))
+    job.until(lambda: len(trace()) == 2)
+    if engine == "dead":
+        job.process.kill()
+        job.process.wait()
+    assert "is cancelled" in flow("cancel", "run").finish().stdout
+    if engine == "alive":
+        job.finish(130)
+    flow("cancel", "run").finish()
+    assert trace() == ["A 0", "W 0", "G 0 4", "pre 0 4 1", "F 0 4"]
+    (tmp_path / "go").touch()
+    flow("resume", "run").finish()
+    assert trace()[5:] == ["W 0", "X 0", "G 0 0", "Z 0", "pre 0 0 3", "F 0 0"]
+
+
+@pytest.mark.parametrize("end", ["cancel", "kill"])
+def test_the_final_node_of_a_cancel_never_runs_beside_the_resumed_dag(start, flow, trace, tmp_path, end):
+    shell = "trap './step stopped 0; exit 1' TERM; ./step F 0; test $(DAG_STATUS) = 0 || while :; do sleep 0.02; done"
+    job = start(f"JOB W w~FINAL F {{~shell = {shell}~}}")
+    job.until(trace)
+    first = flow("cancel", "run")
+    job.until(lambda: len(trace()) == 2)
+    if end == "kill":
+        first.process.kill()
+        job.process.kill()
+        job.process.wait()
+    else:
+        flow("cancel", "run").finish()
+        first.finish()
+    (tmp_path / "go").touch()
+    flow("resume", "run").finish()
+    assert trace() == ["W 0", "F 0", "stopped 0", "W 0", "F 0"]

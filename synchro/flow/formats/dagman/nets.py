@@ -1,5 +1,6 @@
 """Makes the net of a DAG: its beginning, its abort and its end, around the parts of its nodes."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from synchro.flow.work import Outcome
 
 _ABORTED = "DAG aborted"
 _NEW, _OPEN, _CLOSED = "DAG new", "DAG open", "DAG closed"
+_REMOVED = 4
+"""The $DAG_STATUS after condor_rm."""
 
 
 def build(dag: Dag, depth: int = 0) -> Net:
@@ -25,6 +28,8 @@ class Whole:
         self.unless = [ABORTER] if any(node.abort_on is not None for node in dag.nodes.values()) else []
         self.gated = {node.category or "" for node in dag.nodes.values() if node.kind == "SUBDAG"} & set(dag.limits)
         """The categories that a place limits, since the limit of a Command cannot count sub-DAGs."""
+        self.removed: Binding | None = None
+        """In the copy that runs the FINAL node after a cancel, the case that was cancelled."""
         places: dict[str, Sequence[Any]] = {_NEW: [None]}
         places |= {f"category {name}": [None] * min(dag.limits[name], len(dag.nodes)) for name in sorted(self.gated)}
         self.net = net = Net(dag.path.stem, places, ends=set(places) - {_NEW}, verdict=self.verdict)
@@ -39,6 +44,18 @@ class Whole:
         net.add(Transition("close DAG", [_OPEN], {"done": [_CLOSED, *final]}, route=self.close, last=True))
         net.add(Transition("end DAG", [_CLOSED], route=self.end, last=True))
         net.rearm += [place for place in (_NEW, FAILED_NODES, ABORTER, _ABORTED) if place in net.places]
+        if self.final or any(node.kind == "SUBDAG" for node in dag.nodes.values()):  # which may have one
+            net.on_cancel = self.final_alone
+
+    def final_alone(self, binding: Binding) -> Net | None:
+        """DAGMan runs the FINAL node of a DAG that is removed, unless its turn has come already."""
+        if not (self.final and binding.tokens(_OPEN)):
+            return None
+        alone = copy.copy(self)
+        alone.net, alone.removed = Net(self.net.name), binding
+        Part(alone, self.final).add()
+        alone.net.places[f"{self.final.name}: ready"] = (None,)
+        return alone.net
 
     def sub_dag(self, node: Node) -> Net:
         inner = read(node.folder / node.source, node.folder, self.depth + 1)
@@ -48,9 +65,9 @@ class Whole:
         return build(inner, self.depth + 1)
 
     def facts(self, binding: Binding) -> dict[str, int]:
-        failed, aborted = len(binding.tokens(FAILED_NODES)), binding.tokens(ABORTER)
+        failed, aborted = len((self.removed or binding).tokens(FAILED_NODES)), binding.tokens(ABORTER)
         status = (3 if aborted[0] else 0) if aborted else 2 if failed else 0
-        return {"dag_status": status, "failed_count": failed}
+        return {"dag_status": _REMOVED if self.removed else status, "failed_count": failed}
 
     def verdict(self, binding: Binding) -> int:
         if self.final:
@@ -61,7 +78,7 @@ class Whole:
 
     def nodes(self, binding: Binding, state: str) -> list[str]:
         """Those that are "done", or "failed"."""
-        return [node.name for node in self.reports.nodes if binding.tokens(f"{node.name}: {state}")]
+        return [node.name for node in self.reports.nodes if (self.removed or binding).tokens(f"{node.name}: {state}")]
 
     def begin(self, binding: Binding, _: Outcome) -> Route:
         self.reports.begin(next(clusters))
