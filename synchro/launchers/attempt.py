@@ -153,14 +153,14 @@ class Attempt(Kept):
             return
         self._enter()
         if job.stage_in:
-            yield from self._stage(job.stage_in)
+            yield from self._stage("in", job.stage_in)
         if len(self._group) > 1 and not self._verdict:
             yield from self._meet()
         if self._verdict:
             return
         yield from self._run()
         if job.stage_out and not self._verdict and self._status == 0:
-            yield from self._stage(job.stage_out)
+            yield from self._stage("out", job.stage_out)
 
     def _enter(self) -> None:
         cwd = os.fspath(self.job.cwd or ".")
@@ -210,13 +210,13 @@ class Attempt(Kept):
             os.fchdir(self._cwd)
             scripts.check_line_ends(self.job.command[0], self.job.env.get("PATH"))
 
-    def _stage(self, pairs: Sequence[tuple[StrPath, StrPath]]) -> Life:
+    def _stage(self, direction: str, pairs: Sequence[tuple[StrPath, StrPath]]) -> Life:
         assert self._cwd is not None
         os.fchdir(self._cwd)
         record.append(self.folder, "transfers", {"pairs": pairs})
         log = record.open_in(self.folder, _STAGING_LOG, _WRITE)
         streams = [record.open_in(self.folder, "transfers", os.O_RDONLY), log, os.dup(log)]
-        command = [sys.executable, "-P", "-m", "synchro.launchers.staging"]
+        command = [sys.executable, "-P", "-m", "synchro.launchers.staging", direction]
         self._spawn(command, self._site.environment(self.job, self._mark), streams)
         yield from self._follow()
         if self._status and not self._verdict:

@@ -62,7 +62,7 @@ class Job:
     stage_in: Sequence[tuple[StrPath, StrPath]] = ()
     """(source, target): files or folders, as paths or fsspec URLs, copied where the job runs, before it."""
     stage_out: Sequence[tuple[StrPath, StrPath]] = ()
-    """Likewise, after it has exited with status 0."""
+    """Likewise, after it has exited with status 0. Local targets are on disk before the job counts as ended."""
     name: str | None = None
     """For messages, and the scheduler's queue."""
     preload: Mapping[str, str] | None = None

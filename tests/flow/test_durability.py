@@ -364,3 +364,39 @@ def test_a_disk_that_really_fills(project, limit):
     assert "No space left on device" in errors
     assert "`synchro flow resume " in errors.partition("\n2\n")[0]
     assert sorted(map(int, project.log)) == list(range(60))
+
+
+SPY = """import os
+def fsync(file, sync=os.fsync):
+    with open(os.environ["SYNCED"], "a") as synced:
+        print(os.fstat(file).st_ino, file=synced)
+    sync(file)
+os.fsync = fsync
+"""
+MAKES = "mkdir -p tree/deep; touch a b tree/deep/c"
+DELIVERING = {
+    "x.py": f"""import os, synchro
+flow = synchro.Flow()
+outputs = {{"a": "out/new/a", "b": "file://" + os.path.abspath("out/b"), "tree": "out/tree"}}
+flow.command("{MAKES}", inputs={{"given": "x.py"}}, outputs=outputs)
+""",
+    "x.dag": f"""JOB A {{
+shell = {MAKES}
+transfer_output_files = a, b, tree
+transfer_output_remaps = "a = out/new/a; b = out/b; tree = out/tree"
+}}
+""",
+}
+
+
+@pytest.mark.parametrize("file", DELIVERING)
+def test_outputs_and_their_folders_are_synced(mpi, tmp_path, file):
+    (tmp_path / file).write_text(DELIVERING[file])
+    (spy := tmp_path / "spy").mkdir()
+    (spy / "sitecustomize.py").write_text(SPY)
+    env = {"PYTHONPATH": str(spy), "SYNCED": str(tmp_path / "synced")}
+    mpi.command(*SYNCHRO, "flow", "run", file, "--dir", "run", env=env).finish()
+    synced = set(map(int, (tmp_path / "synced").read_text().split()))
+    assert len(delivered := [tmp_path, tmp_path / "out", *(tmp_path / "out").rglob("*")]) == 8
+    assert [path for path in delivered if path.stat().st_ino not in synced] == []
+    assert not any(path.stat().st_ino in synced for path in tmp_path.glob("run/work/*/given"))

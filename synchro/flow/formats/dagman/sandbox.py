@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from synchro.launchers.job import LaunchError
-from synchro.launchers.staging import copy
+from synchro.launchers.staging import copy, sync
 from synchro.system.failure import CHECKPOINTED
 
 
@@ -32,7 +32,7 @@ def _stamps(folder: Path) -> dict[str, list[int]]:
 
 def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, list[int]]) -> list[str]:
     """Returns the outputs that are missing, having delivered all others."""
-    names, missing = transfer["outputs"], []
+    names, missing, written = transfer["outputs"], [], []
     if names is None:
         names = [name for name, stamp in _stamps(scratch).items() if before.get(name) != stamp]
     for name in names:
@@ -41,7 +41,8 @@ def _deliver(scratch: Path, transfer: dict[str, Any], before: dict[str, list[int
         if not (scratch / name).exists():
             missing.append(name)
         elif target != os.devnull:
-            copy(str(scratch / name), target + (arrives if target.endswith("/") else ""))
+            written += copy(str(scratch / name), target + (arrives if target.endswith("/") else ""))
+    sync(written)  # the sandbox is about to go, and the journal to count the job as done
     return missing
 
 
