@@ -246,10 +246,8 @@ class Attempts:
             self._losses.pop(name, None)
             if outcome.status == CHECKPOINTED:  # it asks to be run again, whoever told it to stop
                 outcome.event = None
-            again, ending = (
-                False,
-                "done" if outcome.ok else "checkpointed" if outcome.status == CHECKPOINTED else "failed",
-            )
+            again = False
+            ending = "done" if outcome.ok else "checkpointed" if outcome.status == CHECKPOINTED else "failed"
         began, over = (ended.started, ended.finished) if ended else (None, None)
         state.commit("finish", firing.case.number, firing.name)
         state.notes.append(["finish", name, run.folder, ending, began, over or now, outcome.status])

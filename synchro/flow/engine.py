@@ -16,6 +16,7 @@ from synchro.core.errors import SynchroError, suggest
 from synchro.flow import requests, winding
 from synchro.flow.attempts import Attempts
 from synchro.flow.case import Case, Firing
+from synchro.flow.graph import origin_of
 from synchro.flow.journal import HEARTBEAT, Journal
 from synchro.flow.net import FlowError
 from synchro.flow.policy import Policy
@@ -204,8 +205,7 @@ class Engine:
         """Cases that are still to be opened are known only by their origin."""
         if not isinstance(activity, str):
             raise FlowError(f"{activity!r:.80} is not an activity or the name of one")
-        origin = "/".join(part for part in activity.split("/") if not part.isdecimal())
-        if not (activity in self.stepper.live or activity in self.graph or origin in self.graph):
+        if not (activity in self.stepper.live or activity in self.graph or origin_of(activity) in self.graph):
             raise FlowError(f'the flow has no activity "{activity}"{suggest(activity, self.graph)}')
 
     def order(self, activity: str, order: str, data: Any = None) -> None:

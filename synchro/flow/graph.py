@@ -22,8 +22,13 @@ class Node:
     after: list[str] = field(default_factory=list)
 
 
+def origin_of(name: str) -> str:
+    """The activity of the definition that one in a numbered case comes from: "relax/cheap" for "relax/3/cheap"."""
+    return "/".join(part for part in name.split("/") if not part.isdecimal())
+
+
 def kind_of(work: object) -> str:
-    """What the durations of this work are filed under."""
+    """Its program or its function."""
     if isinstance(work, Command):
         return basename(work.argv[0])
     return str(getattr(work.function, "__qualname__", "")) if isinstance(work, Call) else ""

@@ -24,7 +24,7 @@ class Task:
 
     name    in full, such as "relax/3/cheap"
     origin  the activity of the static graph that it comes from, such as "relax/cheap"
-    kind    what its durations are filed under: the program or the function
+    kind    its program or its function
     free    it takes no slot, and must not be kept waiting for one: a suspended job may be waiting for it
     """
 
@@ -166,7 +166,7 @@ class Policy:
 
     def _size(self, task: Task, work: Process) -> int:
         """A job that is wider than all slots runs alone."""
-        return 0 if task.free else min(work.slots or work.cores * (work.ranks or 1), self.slots)
+        return 0 if task.free else min(work.width, self.slots)
 
     def _count(self, task: Task, work: Process, change: int) -> None:
         self._used += change * self._size(task, work)

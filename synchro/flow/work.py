@@ -47,6 +47,11 @@ class Process(Work):
     launcher: str | None = None
     options: Mapping[str, Any] | None = None
 
+    @property
+    def width(self) -> int:
+        """The slots that it takes."""
+        return self.slots or self.cores * (self.ranks or 1)
+
 
 @dataclass(slots=True)
 class Command(Process):

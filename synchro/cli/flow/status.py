@@ -25,9 +25,8 @@ def main(options: argparse.Namespace) -> int:
         return 0
     lines = [f"{run.name}: {run.state}" + "".join(f", {count:,} {state}" for state, count in counts.most_common())]
     if not options.all and len(activities) > _ROWS:
-        activities = sorted(activities, key=lambda each: _FIRST.index(each.state) if each.state in _FIRST else 9)[
-            :_ROWS
-        ]
+        activities.sort(key=lambda each: _FIRST.index(each.state) if each.state in _FIRST else len(_FIRST))
+        del activities[_ROWS:]
     width = max((len(each.name) for each in activities), default=0)
     for each in activities:
         folder = f"{run.path}/{each.attempts[-1].folder}" if each.attempts else ""

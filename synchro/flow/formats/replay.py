@@ -30,12 +30,8 @@ def build(graph: TaskGraph) -> Net:
         net.places[ready], net.failures[failed] = (None,), ready
         net.ends.add(done)
         seconds = (task.runtime or 0) / speed
-        sizes = {
-            parent: sum(task.inputs[file] for file in task.inputs.keys() & graph.tasks[parent].outputs.keys())
-            for parent in task.parents
-        }
         work = Command(["sleep", f"{seconds:.6f}"], cores=task.cores)
-        hints = {"seconds": seconds, "bytes": sizes, "kind": f"replay of {name}"}
+        hints = {"seconds": seconds, "bytes": graph.handed_to(task), "kind": f"replay of {name}"}
         parents = [f"{parent}: done" for parent in task.parents]
         net.add(Transition(name, [ready], {DONE: [done], FAILED: [failed]}, work, reads=parents, hints=hints))
     return net

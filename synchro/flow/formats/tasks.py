@@ -33,6 +33,13 @@ class TaskGraph:
     makespan: float | None = None
     """The seconds that the recorded run took."""
 
+    def handed_to(self, task: Task) -> dict[str, int]:
+        """The bytes that it gets from each parent."""
+        return {
+            parent: sum(task.inputs[file] for file in task.inputs.keys() & self.tasks[parent].outputs.keys())
+            for parent in task.parents
+        }
+
 
 def ordered(parents: Mapping[str, Iterable[str]], where: Where) -> list[str]:
     """The names, parents before children: in the order given, if that will do. A cycle is an error."""

@@ -210,7 +210,7 @@ class Dispatcher:
             if not step.together:
                 units[False, step.name] = [step]
             elif (True, step.together) not in units and self.gangs[step.together] <= self.waiting.keys():
-                units[True, step.together] = self._companions(step)
+                units[True, step.together] = [self.waiting[name] for name in sorted(self.gangs[step.together])]
         if new := [step for unit in units.values() if not all(map(self._planned, unit)) for step in unit]:
             # They go behind the work that each resource has already, until the next plan does better.
             self._departed = True
@@ -291,10 +291,6 @@ class Dispatcher:
         slot = self._slots.get(step.name)
         home = self._matcher.homes.get(step.affinity) if step.affinity else None
         return slot is not None and home in (None, slot.resource.name)
-
-    def _companions(self, step: Step) -> list[Step]:
-        members = sorted(self.gangs[step.together]) if step.together else []
-        return [self.waiting[name] for name in members if name in self.waiting]
 
     def forget(self, name: str) -> None:
         """Gives up the slot that the plan has for it."""

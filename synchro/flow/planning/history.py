@@ -1,13 +1,14 @@
 """Durations and failures of past runs, in SQLite. It is only advice, so no trouble with it ever stops a run."""
 
 import os
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from synchro.system.failure import say
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -146,4 +147,4 @@ def _forgiving(path: Path) -> Iterator[None]:
     except (OSError, sqlite3.Error) as error:
         cause = getattr(error, "strerror", None) or error
         advice = 'set SYNCHRO_HISTORY to another file, or to "off"'
-        print(f"synchro: going on without the history in {path}: {cause}; {advice}", file=sys.stderr)
+        say(f"going on without the history in {path}: {cause}; {advice}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from synchro.core.errors import suggest
 from synchro.flow.bulk import in_bulk
-from synchro.flow.graph import Node, activities
+from synchro.flow.graph import Node, activities, origin_of
 from synchro.flow.net import Net
 from synchro.flow.planning.history import kind_of
 from synchro.flow.planning.matching import Step
@@ -78,8 +78,7 @@ class Outline:
 
     def choices(self, name: str) -> dict[str, Collection[str]]:
         """What the settings of an activity, or of one of its cases, may name."""
-        numberless = "/".join(part for part in name.split("/") if not part.isdecimal())
-        origin = self.steps[name].origin if name in self.steps else name if name in self._nodes else numberless
+        origin = self.steps[name].origin if name in self.steps else name if name in self._nodes else origin_of(name)
         if origin not in self._nodes:
             raise ValueError(f'the flow has no activity "{name}"{suggest(name, self._nodes)}')
         candidates = self._nodes[origin].hints.get("operation", {})

@@ -187,9 +187,7 @@ class _Planned(Policy):
     def _take(self, task: Task) -> bool:
         """False for work that the plan has no say in."""
         work, name = task.work, task.name
-        step = self._outline.step(
-            name, task.origin, task.kind, work.slots or work.cores * (work.ranks or 1), task.hints
-        )
+        step = self._outline.step(name, task.origin, task.kind, work.width, task.hints)
         placed = bool(work.here or work.launcher or name in self._tasks)
         check_options(step, placed, bool(work.category))  # a value of the run, or a handler, may have set them
         if placed:

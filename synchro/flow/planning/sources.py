@@ -32,6 +32,5 @@ def _steps_of_graph(graph: TaskGraph) -> list[Step]:
     for name, task in graph.tasks.items():
         needs, traced = Needs(seconds=task.runtime), task.runtime is not None
         way = Way(kind_of(graph.name, name), basename(task.program), task.cores, needs, traced=traced)
-        files = {parent: task.inputs.keys() & graph.tasks[parent].outputs.keys() for parent in task.parents}
-        steps.append(Step(name, (way,), {parent: sum(map(task.inputs.__getitem__, files[parent])) for parent in files}))
+        steps.append(Step(name, (way,), dict(graph.handed_to(task))))
     return steps

@@ -1,10 +1,10 @@
 """Reads a file again when the user has changed it."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from synchro.core.errors import SynchroError
+from synchro.system.failure import say
 
 
 class Watched:
@@ -24,7 +24,7 @@ class Watched:
             self._take(self._path)
             self.faulty = False
         except SynchroError as error:
-            print(f"synchro: {error}. {self._meanwhile}", file=sys.stderr, flush=True)
+            say(f"{error}. {self._meanwhile}")
             self.faulty = True
         return not self.faulty
 

@@ -66,7 +66,7 @@ def test_runs_at_once_lose_nothing_and_import_nothing_heavy(path):
     ("statement", "cause"),
     [(None, "not a database"), ("PRAGMA user_version = 2", "version 2"), ("PRAGMA application_id = 7", "program's")],
 )
-def test_a_file_that_we_cannot_use_is_named_and_left_alone(path, capsys, statement, cause):
+def test_a_file_that_we_cannot_use_is_named_and_left_alone(path, capfd, statement, cause):
     path.parent.mkdir()
     path.write_bytes(SAMPLE.read_bytes() if statement else b"notes\n" * 200)
     if statement:
@@ -75,19 +75,19 @@ def test_a_file_that_we_cannot_use_is_named_and_left_alone(path, capsys, stateme
     before = path.read_bytes()
     history.record([("k", "a", 1, True)])
     assert tallies("flow:solve") == [] and path.read_bytes() == before
-    assert capsys.readouterr().err.count(cause) == 2
+    assert capfd.readouterr().err.count(cause) == 2
 
 
-def test_a_file_that_stays_locked_is_given_up(path, capsys, monkeypatch):
+def test_a_file_that_stays_locked_is_given_up(path, capfd, monkeypatch):
     monkeypatch.setattr(history, "_PATIENCE", 0.01)
     history.record([("k", "a", 1, True)])
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.execute("BEGIN EXCLUSIVE")
         history.record([("k", "a", 1, True)])
-    assert "locked" in capsys.readouterr().err and len(tallies("k")) == 1
+    assert "locked" in capfd.readouterr().err and len(tallies("k")) == 1
 
 
-def test_the_place_in_the_home_and_a_home_that_cannot_be_written(tmp_path, monkeypatch, capsys):
+def test_the_place_in_the_home_and_a_home_that_cannot_be_written(tmp_path, monkeypatch, capfd):
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("SYNCHRO_HISTORY", "off")
@@ -98,7 +98,7 @@ def test_the_place_in_the_home_and_a_home_that_cannot_be_written(tmp_path, monke
     assert (tmp_path / ".local/state/synchro/history.sqlite").exists()
     monkeypatch.setenv("HOME", os.devnull)
     history.record([("k", "a", 1, True)])
-    assert tallies("k") == [] and "going on without the history" in capsys.readouterr().err
+    assert tallies("k") == [] and "going on without the history" in capfd.readouterr().err
 
 
 def way(kind, family="", **needs):

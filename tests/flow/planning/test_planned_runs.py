@@ -82,7 +82,7 @@ def test_needs_on_what_is_no_job_are_refused(run):
         run(flow)
 
 
-def test_a_resource_that_appears_is_used_and_one_that_goes_is_not(run, capsys):
+def test_a_resource_that_appears_is_used_and_one_that_goes_is_not(run, capfd):
     flow = Flow()
     grow = rewrite(flow, "r.toml", TWO, name="grow")
     spoil = rewrite(flow, "r.toml", "[slow]\ncors = 1", name="spoil", after=grow)
@@ -91,7 +91,7 @@ def test_a_resource_that_appears_is_used_and_one_that_goes_is_not(run, capsys):
     done = run(flow, "[slow]")
     assert done.where == {"grow": ["slow"], "spoil": ["quick"], "shrink": ["quick"], "last": ["slow"]}
     assert done.result[last] == "hi slow"
-    assert capsys.readouterr().err.count('unknown key "cors"') == 1
+    assert capfd.readouterr().err.count('unknown key "cors"') == 1
 
 
 def test_a_retry_goes_elsewhere_and_the_next_run_remembers(run):

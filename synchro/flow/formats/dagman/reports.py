@@ -1,6 +1,5 @@
 """The files that DAGMan keeps beside a DAG: rescue files, node status, the job state log and the picture."""
 
-import sys
 import time
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 from synchro.flow.formats.dagman.dag import Dag, Node, rescue_files
 from synchro.storage import replacing
+from synchro.system.failure import say
 
 _NOT_READY, _SUBMITTED, _DONE, _ERROR = 0, 3, 5, 6
 _WORDS = {_NOT_READY: "NOT_READY", _SUBMITTED: "SUBMITTED", _DONE: "DONE", _ERROR: "ERROR"}
@@ -21,7 +21,7 @@ def _tolerated() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        print(f"synchro: cannot write {error.filename}: {error.strerror}", file=sys.stderr)
+        say(f"cannot write {error.filename}: {error.strerror}")
 
 
 def _write(path: Path, text: str) -> None:
@@ -49,12 +49,9 @@ class Reports:
     def begin(self, identity: int) -> None:
         dag = self._dag
         if dag.rescue:
-            print(
-                f"synchro: {dag.rescue} marks {len(dag.rescued):,} nodes as done; remove it to run them again",
-                file=sys.stderr,
-            )
+            say(f"{dag.rescue} marks {len(dag.rescued):,} nodes as done; remove it to run them again")
         for note in dag.awaited[:3]:
-            print(f"synchro: {note}", file=sys.stderr)
+            say(note)
         if "DOT" in dag.reports:
             from synchro.flow.formats import drawing
 
