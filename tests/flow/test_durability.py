@@ -47,7 +47,7 @@ def test_a_kill_at_every_record(project, mode):
     project.write(EVERYTHING)
     lines = project.jobs.command(sys.executable, HERE / "crashes.py", "flow.py", mode).finish().stdout.splitlines()
     once = dict.fromkeys(["pre", "start", "square0", "square1", "down2", "down1", "compensated"], 1)
-    assert len(lines) > 12
+    assert len(lines) >= 7  # the batches that must follow one another; ends that come together share one
     for state, values, ran in map(json.loads, lines):
         assert (state, values, Counter(ran)) == ("done", [[0, 1], 0, "third", ""], once | {"again": 3})
 
