@@ -38,19 +38,18 @@ def passes(rows: Changes | State, field: str, test: Test | None) -> Array:
     return passed
 
 
-def _everyone(field: str, test: Test | None) -> Callable[[Changes], Array]:
-    def watch(changes: Changes) -> Array:
-        passed = passes(changes, field, test)
-        # A member that left without ever reporting the field would hold the others for ever.
-        excused = changes.finished & ~changes.has(field)
-        return np.asarray((changes.count(passed | excused) == changes.size) & (changes.count(passed) > 0))
-
-    return watch
+def _everyone(changes: Changes, field: str, test: Test | None) -> tuple[Array, Array]:
+    """For each state: whether all that have reported the field pass, and whether no member has yet to report it."""
+    given, passing = changes.has(field), changes.count(passes(changes, field, test))
+    if given.all():
+        return passing == changes.size, np.ones(len(changes), bool)
+    # A member that left without ever reporting the field would hold the others for ever.
+    return (passing > 0) & (passing == changes.count(given)), changes.count(given | changes.finished) == changes.size
 
 
 def all_of(field: str, signal: str, test: Test | None = None, data: Any = None) -> Predicate:
     """The field is true, or passes `test`, on every member at the same moment."""
-    return when(_everyone(field, test), signal, data, name="all_of")
+    return when(lambda changes: np.logical_and(*_everyone(changes, field, test)), signal, data, name="all_of")
 
 
 def any_of(field: str, signal: str, test: Test | None = None, data: Any = None) -> Predicate:
@@ -87,17 +86,14 @@ def converged(field: str = "residual", below: float = 1e-8, signal: str = "stop"
     def small(values: Array) -> Array:
         return np.asarray(np.abs(values) < below)
 
-    everyone = _everyone(field, small)
-
     def watch(changes: Changes) -> Array:
+        passed, complete = _everyone(changes, field, small)
         # The length of the streak that ends at each step, counted no further than matters.
-        good = everyone(changes)
+        good = passed & complete
         index = np.arange(1, len(good) + 1)
         last_bad = np.maximum.accumulate(np.where(good, -max(0, changes.previous or 0), index))
         # -1 where only members that have never reported the field stand in the way.
-        reporters = changes.count(changes.has(field))
-        unmet = ~good & (reporters > 0) & (changes.count(passes(changes, field, small)) == reporters)
-        return np.asarray(np.minimum(index - last_bad, steps) - unmet)
+        return np.asarray(np.minimum(index - last_bad, steps) - (passed & ~complete))
 
     @predicate(on="step", watch=watch, name="converged")
     def act(state: State, control: Control) -> None:
