@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,11 +37,8 @@ def main(options: argparse.Namespace) -> int:
                 cause = each.predicate or ("from outside" if run.is_hub else "OS signal")
                 targets = listed(each.to, "member" if run.is_hub else "rank") if each.to else "no one"
                 print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {targets}")
-        sys.stdout.flush()
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:
         raise CommandError(_one_line(error)) from None
-    except BrokenPipeError:  # as under `head`; Python would flush again when it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
