@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from synchro.core.codec import DecodeError, EncodeError, decode, encode
 
-__all__ = ["SEARCH_CHECKPOINT", "EncodeError", "Format", "StorageError", "decode", "encode", "frame", "replacing"]
+__all__ = ["EncodeError", "Format", "StorageError", "decode", "encode", "frame", "replacing"]
 
 _FRAME = struct.Struct("<IIQ")  # the checksum, and the lengths of the encoded part and the raw part
 # The frame has a checksum of its own. Without one, a damaged length would pass for a torn end.
@@ -90,10 +90,6 @@ class Format:
             raise StorageError(f"{path} was converted as if it were text; copy it again, in binary mode")
         advice = "; upgrade synchro" if int(version) > self._version else ""
         raise StorageError(f"{path} has format version {int(version)}, and this synchro reads {self._version}{advice}")
-
-
-SEARCH_CHECKPOINT = Format("checkpoint", version=1)
-"""Here, so that a command can check a file without importing MPI."""
 
 
 def _read(path: Path, file: IO[bytes]) -> Iterator[tuple[bytes, bytes, int]]:

@@ -8,10 +8,14 @@ from typing import Any
 
 from synchro.storage import encode
 
+UNKNOWN = ""
+"""In place of a mark, it agrees with any other, and with none."""
+
 
 def difference(theirs: Mapping[Any, Any], ours: Mapping[Any, Any]) -> str | None:
     """The first key whose values differ."""
-    return min((str(key) for key in {*theirs, *ours} if theirs.get(key) != ours.get(key)), default=None)
+    pairs = {key: (theirs.get(key), ours.get(key)) for key in {*theirs, *ours}}
+    return min((str(key) for key, pair in pairs.items() if pair[0] != pair[1] and UNKNOWN not in pair), default=None)
 
 
 def digest(value: Any) -> str:

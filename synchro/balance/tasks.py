@@ -26,21 +26,23 @@ def map(
     *,
     app: "App | None" = None,
     across: bool = False,
+    fingerprint: Any = None,
     load: Load | None = None,
     policy: Policy = feed_idle,
     split: Split | None = None,
 ) -> list[Result] | None:
     """Collective. Rank 0 gets `function(item)` for each of its `items`, in order; other ranks get None.
 
-    app     the running App, when its workers call this
-    across  share the items with the other programs of the hub, which make the same call
-    load    `load(waiting)` measures a rank's waiting items; by default their number
-    policy  a predicate that judges imbalance, and signals "give" to a giver with the taker as the data
-    split   `split(waiting)` gives the positions of the items to hand over; by default the second half
+    app          the running App, when its workers call this
+    across       share the items with the other programs of the hub, which make the same call
+    fingerprint  plain data that those programs compare, in place of the function and all that it can reach
+    load         `load(waiting)` measures a rank's waiting items; by default their number
+    policy       a predicate that judges imbalance, and signals "give" to a giver with the taker as the data
+    split        `split(waiting)` gives the positions of the items to hand over; by default the second half
 
     If a task raises, the others stop, and every rank raises that exception, from a TaskError.
     """
-    return _run(Numbered(function, load, split), items, app, policy, across)
+    return _run(Numbered(function, load, split), items, app, policy, across, fingerprint)
 
 
 def pool(
@@ -49,6 +51,7 @@ def pool(
     *,
     app: "App | None" = None,
     across: bool = False,
+    fingerprint: Any = None,
     load: Load | None = None,
     policy: Policy = feed_idle,
     split: Split | None = None,
@@ -57,11 +60,11 @@ def pool(
 
     Rank 0 gets the results that are not None, in no particular order. A rank runs its newest task first.
     """
-    return _run(Tasks(function, load, split), tasks, app, policy, across)
+    return _run(Tasks(function, load, split), tasks, app, policy, across, fingerprint)
 
 
 def _run(
-    work: Tasks, tasks: Iterable[Any] | None, outer: "App | None", policy: Policy, across: bool
+    work: Tasks, tasks: Iterable[Any] | None, outer: "App | None", policy: Policy, across: bool, fingerprint: Any
 ) -> list[Any] | None:
     app = synchro.App(
         FIELDS, [*steering(policy, outer is not None), *(relays(TOPIC) if across else ())], name="balance"
@@ -83,7 +86,7 @@ def _run(
         work.start([] if shared else given)
         balancer, outcome = Balancer(app, comm, work), None
         if shared:
-            outcome = TaskPartner(app, comm, balancer, work, given, failures).share()
+            outcome = TaskPartner(app, comm, balancer, work, given, failures).share(fingerprint)
         else:
             balancer.run()
         everyones: list[Failure] = comm.allreduce(failures)

@@ -88,10 +88,11 @@ def _check(options: argparse.Namespace, held: int) -> None:
         if path.exists() and path.samefile(options.file):
             raise CommandError(f"{path} is the input file")
     if options.checkpoint and Path(options.checkpoint).exists():
-        from synchro.storage import SEARCH_CHECKPOINT, StorageError
+        from synchro.search import checkpoint_file
+        from synchro.storage import StorageError
 
         try:
-            next(SEARCH_CHECKPOINT.records(Path(options.checkpoint)), None)
+            next(checkpoint_file.FILE.records(Path(options.checkpoint)), None)
         except StorageError as error:
             raise CommandError(str(error)) from None
 

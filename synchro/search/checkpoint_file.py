@@ -6,11 +6,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from synchro.balance.digests import difference
+from synchro.balance.digests import digest
 from synchro.search.frontier import Entry
 from synchro.search.goal import restored, stored
-from synchro.storage import SEARCH_CHECKPOINT, EncodeError, StorageError, frame, replacing
+from synchro.search.identity import difference_from_saved
+from synchro.storage import EncodeError, Format, StorageError, frame, replacing
 
+FILE = Format("checkpoint", version=1)
 _HEADER, _NODES, _END = range(3)
 _CHUNK = 256
 
@@ -35,7 +37,7 @@ def write(path: Path, header: Header, records: Iterable[list[bytes]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     solution = header.solution and [stored(header.solution[0]), header.solution[1]]
     with replacing(path) as file:
-        file.write(SEARCH_CHECKPOINT.title)
+        file.write(FILE.title)
         file.writelines(_framed([_HEADER, header._asdict() | {"solution": solution, "floor": stored(header.floor)}]))
         for record in records:
             file.writelines(record)
@@ -44,16 +46,18 @@ def write(path: Path, header: Header, records: Iterable[list[bytes]]) -> None:
 
 def read(path: Path, identity: dict[str, str]) -> tuple[Header, Iterator[list[Entry]]]:
     """Both this and the chunks of entries raise StorageError for a file that cannot be used."""
-    records = (record for record, _ in SEARCH_CHECKPOINT.records(path))
+    records = (record for record, _ in FILE.records(path))
     match next(records, None):
         case [0, {"identity": dict(theirs), "solution": None | [_, _] as best, "floor": floor, "nodes": int(nodes)}]:
             solution = best and (_number(path, best[0]), best[1])
         case record:
             raise _unusable(path, record)
-    if what := difference(theirs, identity):
+    # Whoever has read the message and gives this as the fingerprint has vouched for the file.
+    token = digest(theirs)[:12]
+    if (what := difference_from_saved(theirs, identity)) and identity.get("fingerprint()") != digest(token):
         raise StorageError(
             f"{path} is the checkpoint of another problem: the {what} differs. Choose another file; or, if it is "
-            "the same problem, have Problem.fingerprint() say what identifies it"
+            f'the same problem, have its fingerprint() return "{token}"'
         )
     return Header(theirs, solution, _number(path, floor), nodes), _entries(path, records)
 

@@ -2,68 +2,73 @@
 
 import math
 import weakref
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from synchro.balance.digests import digest
+from synchro.balance.contents import attributes_of
+from synchro.balance.digests import UNKNOWN, difference, digest
+from synchro.balance.surroundings import surroundings
 from synchro.search.goal import as_float, exact
 from synchro.search.problem import Problem
-from synchro.search.surroundings import surroundings
 
 _scratch: dict[int, dict[str, tuple[str | None, str | None]]] = {}
 """For each problem object, the marks that its last search changed: as it left them, and as it found them."""
-_shared: weakref.WeakSet[type] = weakref.WeakSet()
-"""The classes of the problems that this program has searched across programs."""
+
+_REACHABLE = "reachable "
 
 
-class Identity:
-    """The problem's `fingerprint`, or else its root's bound and the attributes of `subject`."""
+@contextmanager
+def identified(problem: Problem[Any], subject: object) -> Iterator[dict[str, str]]:
+    """Gives the marks of the `fingerprint`, or else of the root's bound and of all that `subject` holds and reaches.
 
-    def __init__(self, problem: Problem[Any], subject: object, across: bool) -> None:
-        self._subject = subject
-        self.outside: dict[str, str] = {}
-        """Further marks, which only programs compare."""
-        self._attributes: dict[str, str] | None = None
-        self.marks = {"sense": problem.sense}
-        if (fingerprint := problem.fingerprint()) is not None:
-            self.marks["fingerprint()"] = digest(fingerprint)
-            return
-        if across and type(subject) not in _shared:  # later, each program's caches hold what it has visited
-            _shared.add(type(subject))
-            self.outside = _marks(surroundings(subject))
-        now: dict[str, str | None] = {**_attributes(subject)}
-        for name, (left, found) in _scratch.get(id(subject), {}).items():
-            if now.get(name) == left:
-                now[name] = found
-        self._attributes = {name: mark for name, mark in now.items() if mark}
-        bound = as_float(exact(problem.bound(problem.root())), math.inf)
-        self.marks |= self._attributes
-        self.marks |= {"class": type(subject).__qualname__, "bound of the root": f"{bound:.9g}"}
+    `subject` is the user's object. What the search in this block leaves on it does not make it another problem.
+    """
+    if (fingerprint := problem.fingerprint()) is not None:
+        yield {"sense": problem.sense, "fingerprint()": digest(fingerprint)}
+        return
+    now: dict[str, str | None] = {**_attributes(subject)}
+    known = {*now, *_ours(subject)}
+    for name, (left, earlier) in _scratch.get(id(subject), {}).items():
+        if now.get(name) == left:
+            now[name] = earlier
+    found = {name: mark for name, mark in now.items() if mark}
+    try:
+        with surroundings(subject, known) as outside:
+            bound = as_float(exact(problem.bound(problem.root())), math.inf)
+            marks = {"sense": problem.sense, "class": type(subject).__qualname__, "bound of the root": f"{bound:.9g}"}
+            marks |= {f"attribute {name}": mark for name, mark in found.items()}
+            yield marks | {_REACHABLE + name: mark for name, mark in outside.items()}
+    finally:
+        _note_changes(subject, found)
 
-    def note_changes(self) -> None:
-        """After a search. What that left on the object does not make it another problem for the next."""
-        subject, found = self._subject, self._attributes
-        if found is None or not hasattr(subject, "__weakref__"):
-            return
-        if id(subject) not in _scratch:
-            weakref.finalize(subject, _scratch.pop, id(subject))
-        left = _attributes(subject)
-        pairs = {name: (left.get(name), found.get(name)) for name in left.keys() | found}
-        _scratch[id(subject)] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+def difference_from_saved(saved: dict[str, str], marks: dict[str, str]) -> str | None:
+    """Code may be mended between two runs, and may then read other things. Only what both reach must be equal."""
+    lapsed = [name for name in saved.keys() ^ marks.keys() if name.startswith(_REACHABLE)]
+    lapsed += [name for name in marks if name.startswith(f"{_REACHABLE}code ")]
+    return difference(saved, marks | dict.fromkeys(lapsed, UNKNOWN))
+
+
+def _note_changes(subject: object, found: dict[str, str]) -> None:
+    if not hasattr(subject, "__weakref__"):
+        return
+    if id(subject) not in _scratch:
+        weakref.finalize(subject, _scratch.pop, id(subject))
+    left = _attributes(subject)
+    pairs = {name: (left.get(name), found.get(name)) for name in left.keys() | found}
+    _scratch[id(subject)] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _ours(subject: object) -> tuple[str, ...]:
+    return ("best", "bound_so_far") if isinstance(subject, Problem) else ()
 
 
 def _attributes(subject: object) -> dict[str, str]:
-    state = object.__getstate__(subject)  # the dict, or a pair of it and the slots
-    parts = [part for part in (state if isinstance(state, tuple) else [state]) if isinstance(part, dict)]
-    ours = ("best", "bound_so_far") if isinstance(subject, Problem) else ()
-    return _marks((f"attribute {name}", value) for part in parts for name, value in part.items() if name not in ours)
-
-
-def _marks(values: Iterable[tuple[str, Any]]) -> dict[str, str]:
-    """Of those that are data."""
+    """The marks of those that are data."""
     marks = {}
-    for name, value in values:
+    for name, value in attributes_of(subject).items():
         with suppress(Exception):  # any object may be here, such as a mapping whose file is closed
-            marks[name] = digest(value)
+            if name not in _ours(subject):
+                marks[name] = digest(value)
     return marks

@@ -1,6 +1,7 @@
 """A search as its hub keeps it: the best solution, the global bound, and the checkpoint. Values are minimised."""
 
 import os
+from collections.abc import Iterator
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,6 +68,15 @@ class SearchLedger(Ledger):
         self.facts |= {"floor": stored(header.floor), "earlier": header.nodes}
         if header.solution:
             self.facts |= {"best": stored(header.solution[0]), "solution": encode(header.solution[1])}
+
+    def restore(self, records: Iterator[Any], now: float) -> None:
+        super().restore(records, now)
+        match self.facts:
+            case {"best": best, "floor": floor, "bound": bound, "solution": bytes(), "earlier": int(), "identity": {}}:
+                for number in (best, floor, bound):
+                    restored(number)
+            case _:
+                raise ValueError("it is not that of a search")
 
     def learn(self, facts: Any) -> None:
         floor, value, solution = facts

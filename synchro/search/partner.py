@@ -60,10 +60,10 @@ class SearchPartner(Partner):
         if share:
             explorer.publish = self._publish
 
-    def search(self, identity: dict[str, str], outside: dict[str, str], checkpoint: Path | None) -> Outcome:
-        """Collective. Only rank 0's marks are read. Those from `outside` stay out of the checkpoint."""
+    def search(self, identity: dict[str, str], checkpoint: Path | None) -> Outcome:
+        """Collective. Only rank 0's marks are read."""
         comm, explorer, goal = self._comm, self._explorer, self._explorer.goal
-        terms = outside | identity | {"gap": f"{float(goal.absolute_gap)} {float(goal.relative_gap)}"}
+        terms = identity | {"gap": f"{float(goal.absolute_gap)} {float(goal.relative_gap)}"}
         self.saving, self._identity = checkpoint is not None, identity
         if comm.rank == 0:
             root = explorer.problem.encode(explorer.problem.root())

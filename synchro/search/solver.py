@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,7 @@ from synchro.search.checkpoint import Checkpoint
 from synchro.search.explorer import Explorer
 from synchro.search.frontier import Key, frontier_for
 from synchro.search.goal import Goal, as_float
-from synchro.search.identity import Identity
+from synchro.search.identity import identified
 from synchro.search.ledger import TOPIC
 from synchro.search.partner import SearchPartner
 from synchro.search.problem import Problem
@@ -148,16 +149,11 @@ class _Search:
         """Gives the result, and what went wrong at the hub."""
         comm, explorer = self._comm, self._explorer
         explorer.begin(comm, across)
-        identity = Identity(explorer.problem, explorer.subject, across) if comm.rank == 0 and (path or across) else None
-        marks, outside = (identity.marks, identity.outside) if identity else ({}, {})
-        try:
-            result, trouble = (
-                self._across(start, path, marks, outside, share) if across else self._alone(start, path, marks)
-            )
+        with ExitStack() as stack:
+            needed = comm.rank == 0 and (path or across)
+            marks = stack.enter_context(identified(explorer.problem, explorer.subject)) if needed else {}
+            result, trouble = self._across(start, path, marks, share) if across else self._alone(start, path, marks)
             explorer.end(comm, _decoded(result, explorer.problem))
-        finally:
-            if identity:
-                identity.note_changes()
         return result, trouble
 
     def _alone(self, start: Any, path: Path | None, marks: dict[str, str]) -> tuple[Result, None]:
@@ -177,15 +173,13 @@ class _Search:
             self._requests.resume()
             self._balancer.run(allowance)
 
-    def _across(
-        self, start: Any, path: Path | None, marks: dict[str, str], outside: dict[str, str], share: bool
-    ) -> tuple[Result, str | None]:
+    def _across(self, start: Any, path: Path | None, marks: dict[str, str], share: bool) -> tuple[Result, str | None]:
         explorer = self._explorer
         self._offer_start(start)
         partner = SearchPartner(
             self._app, self._comm, self._balancer, explorer, self._requests, self._node_limit, share
         )
-        ending, found, bound, nodes = partner.search(marks, outside, path)
+        ending, found, bound, nodes = partner.search(marks, path)
         self._report(found[0])
         ended = ending.reason
         if ending.facts:

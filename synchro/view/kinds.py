@@ -1,4 +1,4 @@
-"""Knows a balanced run and a search by their fields. It imports neither, since that would start MPI."""
+"""Knows a balanced run and a search by their fields, which are all that a recording says of them."""
 
 import math
 from typing import Any

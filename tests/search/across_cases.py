@@ -28,7 +28,7 @@ def pacer():
     def pace():
         if marks:
             if next(calls) > 0:  # the first call may be only for the problem's identity
-                marks[ME].touch()
+                marks[os.environ["SYNCHRO_NAME"]].touch()
             if all(mark.exists() for mark in marks.values()):
                 marks.clear()
             else:
@@ -107,7 +107,7 @@ def a_solution_abandons_a_bound_in_the_other_program():
 
         def bound(self, node):
             if node == "stuck":
-                Path("stuck").write_text(ME)
+                note("stuck")
                 self.bound_so_far = 5
                 while True:
                     pass
@@ -125,7 +125,7 @@ def a_solution_abandons_a_bound_in_the_other_program():
             return ["stuck"] if Path("away").exists() else [("wait", node[1] + 1)]
 
     def note(name):
-        Path(name).write_text(ME)
+        Path(name).write_text(os.environ["SYNCHRO_NAME"])
         return True
 
     result = solve(Waiting(root=Row(0), away=Row(0), good=Row(1)))
@@ -191,7 +191,7 @@ def a_pybnb_problem_is_not_pickled():
 
 def tasks_run_once_and_come_in_order():
     pace = pacer()
-    results = balance.map(lambda number: (pace(), number * number, ME)[1:], range(5000), across=True)
+    results = balance.map(lambda number: (pace(), number * number, ME)[1:], range(5000), across=True, fingerprint=1)
     if WORLD.rank == 0:
         assert [square for square, _ in results] == [number * number for number in range(5000)]
         assert {name for _, name in results} == {"a", "b"}
@@ -204,7 +204,7 @@ def tasks_run_once_and_come_in_order():
             add(child)
         return node[0], ME
 
-    results = balance.pool(visit, [tree.root()], across=True)
+    results = balance.pool(visit, [tree.root()], across=True, fingerprint=2)
     if WORLD.rank == 0:
         assert sorted(number for number, _ in results) == list(range(5000))
         assert {name for _, name in results} == {"a", "b"}
@@ -219,5 +219,5 @@ def a_failing_task_stops_both():
         return 1 / (ME == "a")
 
     with pytest.raises(ZeroDivisionError if ME == "b" else synchro.HubError) as caught:
-        balance.map(task, range(5000), across=True)
+        balance.map(task, range(5000), across=True, fingerprint=3)
     assert ME == "b" or "of b:\nTraceback" in str(caught.value)

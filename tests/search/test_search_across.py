@@ -19,8 +19,8 @@ from namespaces import ADDRESSES, require
 from synchro import HubError, balance, search
 from synchro.balance.across.ledger import Refused
 from synchro.hub import send_signal
+from synchro.search import checkpoint_file
 from synchro.search.ledger import SearchLedger, entry
-from synchro.storage import SEARCH_CHECKPOINT
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "across"
 SIZE = 60_000
@@ -51,11 +51,11 @@ def searching(size=SIZE, **options):
     def program():
         from search_problems import WORLD, Tree
 
-        hurry, mark = Path("hurry"), Path(f"busy-{os.environ.get('SYNCHRO_NAME')}-{WORLD.rank}")
+        hurry = Path("hurry")
 
         def pace():
             if len(tree.visited) > 5:
-                mark.touch()
+                Path(f"busy-{os.environ.get('SYNCHRO_NAME')}-{WORLD.rank}").touch()
             if hurry.exists():
                 tree.pace = int
             time.sleep(0.005)
@@ -190,7 +190,37 @@ def test_an_instance_outside_the_problems_attributes_is_compared_too(mpi, home):
     with hub_for(mpi) as hub:
         start(mpi, "a", lambda: program(1)).until(lambda: hub.searches.ledgers)
         [error] = start(mpi, "b", lambda: program(2)).finish().values
-    assert {"variable": "variable offsets", "class": "attribute shift", "object": "costs.first"}[home] in error
+    assert {"variable": "variable offsets", "class": "attribute shift", "object": "first of attribute costs"}[
+        home
+    ] in error
+
+
+def test_a_map_whose_function_captures_other_data_is_refused_unless_a_fingerprint_vouches_for_it(mpi):
+    def program(unit):
+        def measure(number):
+            Path(f"busy-{unit}").touch()
+            time.sleep(0 if Path("hurry").exists() else 0.01)
+            return number
+
+        if unit == "feet":
+            with pytest.raises(HubError, match=r"the variable unit in \S+measure differs.*the same fingerprint"):
+                balance.map(measure, range(10_000), across=True)
+            Path("hurry").touch()
+        else:
+            assert balance.map(measure, range(10_000), across=True) == list(range(10_000))
+
+        def meet(number):
+            Path(f"met-{unit}").touch()
+            time.sleep(0 if len(list(Path().glob("met-*"))) == 2 else 0.01)
+            return unit
+
+        return set(balance.map(meet, range(10_000), across=True, fingerprint="any unit"))
+
+    with hub_for(mpi):
+        first = start(mpi, "a", lambda: program("metres"))
+        first.until((mpi.folder / "busy-metres").exists)
+        second = start(mpi, "b", lambda: program("feet"))
+        assert first.finish().values == second.finish().values == [{"metres", "feet"}]
 
 
 def test_a_search_on_two_hosts_outlives_a_short_partition_and_a_long_one(mpi, hosts):
@@ -253,7 +283,7 @@ def test_a_shared_map_gives_each_result_once_though_a_program_and_the_hub_are_ki
 
 
 def saved_nodes(path):
-    return next(SEARCH_CHECKPOINT.records(path))[0][1]["nodes"]
+    return next(checkpoint_file.FILE.records(path))[0][1]["nodes"]
 
 
 def test_a_signal_ends_one_program_and_a_checkpoint_serves_any_number(mpi):

@@ -25,7 +25,9 @@ def searching(delay=0, path="saved", **options):
                 Path(f"busy-{WORLD.rank}").touch()
                 time.sleep(delay)
 
-        result = solve(Tree(SIZE, pace), checkpoint=path, **options)
+        tree = Tree(SIZE, pace)
+        tree.fingerprint = lambda: SIZE  # the delay differs between runs
+        result = solve(tree, checkpoint=path, **options)
         return result.status, result.value, result.nodes
 
     return program
@@ -55,12 +57,10 @@ def test_signals_save_and_any_number_of_ranks_resumes(mpi):
         marks = [mpi.folder / f"busy-{rank}" for rank in range(workers or 1)]
         for mark in marks:
             mark.unlink(missing_ok=True)
-        # The first call of the problem is for its identity, before the first save; the search follows it.
         before = (mpi.folder / "saved").stat().st_mtime_ns if nodes else None
         job = mpi.start(searching(0.01), workers)
         job.until(lambda: (mpi.folder / "saved").exists())
         job.until(lambda before=before: (mpi.folder / "saved").stat().st_mtime_ns != before)
-        marks[0].unlink()
         job.until(lambda marks=marks: all(mark.exists() for mark in marks))
         os.kill(job.process.pid if target == "launcher" else job.pid(target), number)
         # What a launcher makes of its own signal differs between libraries.
@@ -106,9 +106,10 @@ def test_the_stored_first_version_opens(mpi):
 
 def test_whole_records_of_the_wrong_shape_are_refused(tmp_path):
     from synchro.search import checkpoint_file
-    from synchro.storage import SEARCH_CHECKPOINT, StorageError, frame
+    from synchro.search.checkpoint_file import FILE
+    from synchro.storage import StorageError, frame
 
-    good, draw, refused = [record for record, _ in SEARCH_CHECKPOINT.records(VERSION_1)], random.Random(0), 0
+    good, draw, refused = [record for record, _ in FILE.records(VERSION_1)], random.Random(0), 0
 
     def twisted(value):
         if isinstance(value, dict | list | tuple) and value and draw.random() < 0.85:
@@ -121,9 +122,7 @@ def test_whole_records_of_the_wrong_shape_are_refused(tmp_path):
     for _ in range(500):
         records = list(good)
         records[place] = twisted(records[(place := draw.randrange(len(good)))])
-        (tmp_path / "bad").write_bytes(
-            b"".join([SEARCH_CHECKPOINT.title, *(b"".join(frame(each)) for each in records)])
-        )
+        (tmp_path / "bad").write_bytes(b"".join([FILE.title, *(b"".join(frame(each)) for each in records)]))
         try:
             header, chunks = checkpoint_file.read(tmp_path / "bad", good[0][1]["identity"])
             assert all(bound == bound + 0 for bound in [header.floor, *(each[0] for chunk in chunks for each in chunk)])

@@ -6,13 +6,13 @@ into the pool at any time, and any earlier copy of a ledger is still true.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, count
 from math import inf
 from typing import Any
 
-from synchro.balance.across.protocol import Account, Ending, Join, batches
+from synchro.balance.across.protocol import NUMBER, Account, Ending, Join, batches
 
 MAX_GRANT = 256 << 20
 """Bytes. The rest of a larger pool waits for the next idle program."""
@@ -215,12 +215,12 @@ class Ledger:
         self._now = now
         for record in records:
             match record:
-                case ["ledger", dict(stored), dict(holders)] if stored.keys() == set(_STORED):
+                case ["ledger", dict(stored), dict(holders)] if _is_sound(stored, holders):
                     vars(self).update(stored)
                     self.holders = {name: Holder(*each, asked=now) for name, each in holders.items()}  # type: ignore[misc]
-                case ["pool" | "results" as place, list(batch)]:
+                case ["pool" | "results" as place, list(batch)] if _only(bytes, batch):
                     getattr(self, place).extend(batch)
-                case ["lease", str(name), list(batch)] if name in self.holders:
+                case ["lease", str(name), list(batch)] if name in self.holders and _only(bytes, batch):
                     self.holders[name].lease += batch
                 case ["end"]:
                     return
@@ -306,4 +306,23 @@ class Refused(Exception):
     """Why a program cannot take part."""
 
 
-_STORED = ("id", "terms", "pool_bound", "result_bytes", "done", "facts", "stop")
+_STORED: dict[str, Any] = {"id": str, "terms": dict, "pool_bound": NUMBER, "result_bytes": int}
+_STORED |= {"done": dict, "facts": dict, "stop": str | None}
+_HOLDER: tuple[Any, ...] = (str | None, int, NUMBER, int)
+
+
+def _only(kind: type, values: Iterable[Any]) -> bool:
+    return {kind}.issuperset(map(type, values))
+
+
+def _is_sound(stored: dict[str, Any], holders: dict[str, Any]) -> bool:
+    """A record's checksum may be right and its content wrong."""
+    return (
+        stored.keys() == _STORED.keys()
+        and all(isinstance(stored[name], kind) for name, kind in _STORED.items())
+        and stored["id"].isalnum()
+        and _only(str, [*stored["terms"], *stored["terms"].values(), *stored["done"]])
+        and _only(int, stored["done"].values())
+        and holders.keys() <= stored["done"].keys()
+        and all(len(each) == 4 and all(map(isinstance, each, _HOLDER)) for each in holders.values())
+    )

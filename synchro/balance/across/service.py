@@ -112,23 +112,23 @@ class Service:
 
     def _book_for(self, name: str, number: int, join: Join) -> _Book:
         for book in self._ended:
-            if (book.number, book.ledger.terms) == (number, join.terms) and self._is_alive(book, name):
+            if book.number == number and _fits(book.ledger, join) and self._is_alive(book, name):
                 return book
         present = self._open.get(number)
-        if present and present.ledger.terms == join.terms and (present.restored or join.ledger == present.ledger.id):
+        if present and _fits(present.ledger, join) and (present.restored or join.ledger == present.ledger.id):
             return present
         # Only a program that was part of it brings a saved ledger back: a new one may run other code.
         if not (present and present.restored) and (saved := self._restore(number, join)):
             return self._replace(saved)
-        if present and present.ledger.terms == join.terms:
+        if present and _fits(present.ledger, join):
             return present
         if present and present.ledger.holders:
             what, others = difference(present.ledger.terms, join.terms), ", ".join(present.ledger.holders)
             raise Refused(
                 f"the hub is serving another problem, that of {others:.200}: the {what} differs. "
                 "Give this one a hub of its own, or pass across=False"
-                + ". If both are one problem, define its fingerprint()"
-                * ("root" in join.terms)
+                + ". If both are one problem, give them the same fingerprint"
+                * ("fingerprint()" not in join.terms)
             )
         if present:
             self._retire(present)  # first, since the new ledger may read its checkpoint
@@ -152,7 +152,7 @@ class Service:
         for name in list(ledger.holders):
             if name in elsewhere or self._hub.status.get(name) not in ("expected", "running"):
                 ledger.lose(name)
-        return _Book(number, ledger, self._now, restored=True) if ledger.terms == join.terms else None
+        return _Book(number, ledger, self._now, restored=True) if _fits(ledger, join) else None
 
     def _replace(self, book: _Book) -> _Book:
         if earlier := self._open.get(book.number):
@@ -236,6 +236,10 @@ class Service:
         for giver, taker in ledger.transfers:
             self._hub.signal("work moved", {"from": giver, "to": taker}, to=[])
         ledger.transfers.clear()
+
+
+def _fits(ledger: Ledger, join: Join) -> bool:
+    return difference(ledger.terms, join.terms) is None
 
 
 def _size(book: _Book) -> int:

@@ -1,6 +1,7 @@
 """One program's part in a `map` or `pool` across programs."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from synchro import HubError
@@ -10,6 +11,7 @@ from synchro.balance.balancer import Balancer
 from synchro.balance.digests import digest
 from synchro.balance.failures import Failure
 from synchro.balance.lists import Tasks
+from synchro.balance.surroundings import surroundings
 from synchro.storage import EncodeError, decode, encode
 
 if TYPE_CHECKING:
@@ -33,13 +35,17 @@ class TaskPartner(Partner):
         super().__init__(app, comm, balancer, TOPIC)
         self._tasks, self._given, self._failures = tasks, given, failures
 
-    def share(self) -> list[Any] | HubError:
+    def share(self, fingerprint: Any) -> list[Any] | HubError:
         """Collective. Gives the results on rank 0, or on every rank the error to raise."""
-        function = self._tasks.function
-        name = getattr(function, "__qualname__", type(function).__qualname__)
         slices = (self._given[start : start + 256] for start in range(0, len(self._given), 256))
         items = digest([digest(decode(each)) for each in _encoded(slices, "task")])  # one that cannot move fails now
-        ending, results = self.run({"call": self._tasks.call, "function": name, "list of items": items})
+        terms = {"call": self._tasks.call, "list of items": items}
+        with ExitStack() as stack:
+            if fingerprint is not None:
+                terms["fingerprint()"] = digest(fingerprint)
+            elif self._comm.rank == 0:
+                terms |= stack.enter_context(surroundings(self._tasks.function))
+            ending, results = self.run(terms)
         if trouble := ending.error or ending.reason:
             return HubError(f"the tasks are unfinished, since {trouble}")
         return self._tasks.in_order(list(map(decode, results)))
