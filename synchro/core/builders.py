@@ -136,8 +136,11 @@ class Consistent:
     def _sweep(self, horizon: int) -> None:
         self._swept = horizon
         for rows, times, known in self._backlog.runs(horizon):
-            if len(times) == 1 and self._clocks is None and times.item() <= known:
-                self._release(rows, range(1))  # a lone report, for which someone may be waiting
+            if len(times) == 1 and self._clocks is None:  # a lone report, for which someone may be waiting
+                if times.item() <= known:
+                    self._release(rows, range(1))
+                else:
+                    self._backlog.add(rows)
                 continue
             ends = times if self._clocks is None else np.maximum.accumulate(times + rows.records["error"])
             count = int(ends.searchsorted(known, "right"))

@@ -65,6 +65,7 @@ _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _packers: list[Any] = []
 """Those not in use, since making one takes longer than most values do."""
 _BINARY_OR_EXTENSION = re.compile(rb"[\xc4-\xc9\xd4-\xd8]")
+_EMPTY_EXTENSION = b"\xc7\x00"
 
 
 def _refusal(value: Any) -> EncodeError:
@@ -130,6 +131,14 @@ def _refuse_lookalikes(value: Any) -> None:
 
 
 def encode(value: Any) -> bytes:
+    data = pack(value)
+    if type(value) not in _PLAIN and _BINARY_OR_EXTENSION.search(data):
+        _refuse_lookalikes(value)
+    return data
+
+
+def pack(value: Any) -> bytes:
+    """A quicker `encode`, for a value whose parts are plain, or have been through the codec before."""
     try:
         packer = _packers.pop()
     except IndexError:
@@ -147,8 +156,6 @@ def encode(value: Any) -> bytes:
         _packers.append(packer)
     if len(data) > MAX_BYTES:
         raise EncodeError(f"the value takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
-    if type(value) not in _PLAIN and _BINARY_OR_EXTENSION.search(data):
-        _refuse_lookalikes(value)
     return data
 
 
@@ -166,7 +173,7 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
         value = msgpack.unpackb(
             data,
             ext_hook=kind,
-            list_hook=from_list,
+            list_hook=None if type(data) is bytes and _EMPTY_EXTENSION not in data else from_list,
             max_ext_len=0,  # ours are empty, and msgpack would build its own timestamps without asking
             strict_map_key=False,
             unicode_errors="surrogatepass",

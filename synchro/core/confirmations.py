@@ -55,11 +55,10 @@ class Confirmations:
         self._unanswered.discard(member)
         self.bursting.discard(member)
 
-    def before(self, now: int) -> None:
+    def hurry(self, now: int) -> None:
         """Hurries the rounds that are overdue, ahead of the builders' turn."""
-        if now >= self.deadline:
-            for each in self._rounds:
-                each.builder.hurry |= now >= each.due
+        for each in self._rounds:
+            each.builder.hurry |= now >= each.due
 
     def after(self, now: int, answered: list[int]) -> None:
         """Asks those whom the builders are left waiting for. `answered` have just answered."""

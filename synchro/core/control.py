@@ -117,7 +117,8 @@ class Control:
         """Reports this program's state to its hub; does nothing without one."""
         time = None
         if (rows := self._attachment.rows) is not None:
-            time = int((rows.records["time"] + rows.records["error"]).max())
+            ends = rows.records["time"] + rows.records["error"]
+            time = ends.item(ends.argmax())
         self._synchronizer.emit(Upward(fields, time))
 
     def say(self, text: str) -> None:

@@ -24,13 +24,18 @@ class Cancelled(BaseException):
         return f'by the signal "{self.signal}"'
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the likely intention, or the choices."""
+def closest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this one is likely a misspelling of."""
     from difflib import get_close_matches
 
+    return next(iter(get_close_matches(str(name), known, n=1)), None)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the likely intention, or the choices."""
     choices = sorted(known)
-    if close := get_close_matches(str(name), choices, n=1):
-        return f'; did you mean "{close[0]}"?'
+    if close := closest(name, choices):
+        return f'; did you mean "{close}"?'
     return "; the choices are " + ", ".join(f'"{each}"' for each in choices[:20]) if choices else ""
 
 

@@ -49,7 +49,8 @@ class Field:
 
     def fit(self, value: Any, who: str) -> Any:
         """`value` as it travels: a Python scalar, or a copy in bytes. Nothing is rounded to an integer."""
-        if type(value) is self.kind and (self.kind is float or self.kind is bool):
+        kind = type(value)
+        if kind is self.kind and (kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**63)):
             return value
         try:
             if self.kind is object:
@@ -58,8 +59,8 @@ class Field:
                 return self._fit_array(np.asarray(value))
             return self._fit_scalar(value.item() if isinstance(value, np.ndarray) and not value.ndim else value)
         except (TypeError, ValueError, ArithmeticError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f'{who} gave {value!r:.80} for the field "{self.name}": {error}') from None
+            refusal = TypeError if isinstance(error, TypeError) else ValueError
+            raise refusal(f'{who} gave {value!r:.80} for the field "{self.name}": {error}') from None
 
     def _fit_scalar(self, value: Any) -> Any:
         if self.kind is bool:
@@ -151,6 +152,14 @@ class Schema:
     def ends_by_leaving(self, rows: bytes) -> bool:
         """Reads the sign of the last row's mark, in a tenth of the time that NumPy takes."""
         return rows[23 - self.row.size] > 127
+
+    def fit(self, values: Mapping[str, Any], who: str) -> dict[str, Any]:
+        """The values of a report, as they travel."""
+        fields, fitted = self.fields, {}
+        for name, value in values.items():
+            field = fields[name] if name in fields else self.field(name, f"{who} reported")
+            fitted[name] = field.fit(value, who)
+        return fitted
 
     def field(self, name: str, doing: str) -> Field:
         """The field of that name. `doing` starts the error: 'rank 3 reported'."""

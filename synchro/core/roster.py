@@ -92,6 +92,8 @@ class OpenSynchronizer(Synchronizer):
     def resolve(self, to: Targets) -> tuple[int, ...]:
         if to is None:
             return tuple(range(self.size))
+        if type(to) is str and to in self._places:
+            return (self._places[to],)
         members: set[int] = set()
         for name in _several(to):
             if not isinstance(name, str):

@@ -133,12 +133,12 @@ class Unpacker:
 
     def pack(self, reports: Iterable[tuple[int, Mapping[str, Any]]], who: str) -> Batch:
         """The batch of some reports, each a time and values, which are checked against the fields."""
-        schema, scalars, doing = self._schema, self._scalars, f"{who} reported"
+        schema, scalars = self._schema, self._scalars
         rows: list[bytes] = []
         bulk = []
         for time, values in reports:
             given = self._given
-            for name, value in [(name, schema.field(name, doing).fit(value, who)) for name, value in values.items()]:
+            for name, value in schema.fit(values, who).items():
                 given |= 1 << schema.bits[name]
                 if name in scalars:
                     scalars[name] = value

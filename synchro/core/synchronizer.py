@@ -79,10 +79,13 @@ class Synchronizer:
             self._add_member()
         clocks = clocks or [0] * members
         attachments = [Attachment(as_predicate(each), self) for each in predicates]
-        self._takers = [each for each in attachments if each.predicate.takes]
+        self.takes: dict[str, list[Attachment]] = {}
+        """The `on_signal` functions, by the name of their signal."""
+        for each in attachments:
+            if name := each.predicate.takes:
+                self.takes.setdefault(each.predicate.signals.get(name, name), []).append(each)
         attached = [self._attach(each, clocks, shelve) for each in attachments if not each.predicate.takes]
         self._consistent = [each for each in self._builders.values() if isinstance(each, Consistent)]
-        self._demanded = NEVER
         self._timed = [pair for pair in attached if pair[0].predicate.every]
         self._settling = [pair for pair in attached if pair[0].predicate.settle]
         self._timers_due = min((attachment.due for attachment, _ in self._timed), default=NEVER)
@@ -92,6 +95,8 @@ class Synchronizer:
         quiet = self.wants_confirmations and len(set(clocks)) > 1
         ask = self._confirmations.ask
         self._timeline = Timeline(clocks, precise or quiet, quiet, ask, self.emit, self.describe, self.idle_refresh)
+        self.deadline = min(self._timeline.deadline, self._timers_due)
+        """When `handle` must be called next, even with no event."""
 
     def _add_member(self) -> None:
         self._unpackers.append(Unpacker(self.schema, self.size))
@@ -117,7 +122,7 @@ class Synchronizer:
             self._builders[view] = builder
             for member in members:
                 self._route(member, builder)
-        view.attachments.append(attachment)
+        view.attach(attachment)
         return attachment, view
 
     def _route(self, member: int, builder: Builder) -> None:
@@ -149,29 +154,24 @@ class Synchronizer:
         return self._timeline.ready
 
     @property
-    def deadline(self) -> int:
-        """When `handle` must be called next, even with no event."""
-        return min(self._confirmations.deadline, self._timeline.deadline, self._timers_due, self._demanded)
-
-    @property
     def evaluated(self) -> int:
         """The time up to which the predicates have seen every consistent state."""
-        return min((builder.evaluated for builder in self._consistent), default=NEVER)
+        time = NEVER
+        for builder in self._consistent:
+            time = min(time, builder.evaluated)
+        return time
 
     def demand(self, time: int) -> None:
         """Has `evaluated` reach `time`, even if no member reports."""
         for builder in self._consistent:
             if time > builder.wanted:
-                builder.wanted, self._demanded = time, self.now
+                builder.wanted, self.deadline = time, self.now
 
     def receive(self, name: str, encoded: bytes) -> bool:
         """Gives a signal from above to the `on_signal` functions. False if there is none for it."""
-        taken = False
-        for attachment in self._takers:
-            if attachment.predicate.signals.get(takes := str(attachment.predicate.takes), takes) == name:
-                taken = True
-                attachment.call(codec.decode(encoded), afresh=True)
-        return taken
+        for attachment in self.takes.get(name, ()):
+            attachment.call(codec.decode(encoded), afresh=True)
+        return name in self.takes
 
     def statistics(self) -> dict[str, Any]:
         """Counts so far. A state is missed when the clocks cannot show that it existed."""
@@ -187,7 +187,7 @@ class Synchronizer:
         """Takes the events that have arrived by `now`, and calls the predicates on the states they complete."""
         if now is None:
             now = self.now
-        self.now, self._demanded = now, NEVER
+        self.now = now
         answered: list[int] = []
         acknowledgements: list[Handled] = []
         for event in events:
@@ -200,16 +200,20 @@ class Synchronizer:
                 acknowledgements.append(event)
             else:
                 self._spelt_out(event)
-        self._confirmations.before(now)
+        confirmations = self._confirmations
+        if now >= confirmations.deadline:
+            confirmations.hurry(now)
         for builder in self._builders.values():
             builder.advance()
         if self._settling:
             self._settle(acknowledgements)
-        self._confirmations.after(now, answered)
+        if self.wants_confirmations:
+            confirmations.after(now, answered)
         if now >= self._timeline.deadline:
             self._timeline.tick(now)
         if now >= self._timers_due:
             self._call_timers()
+        self.deadline = min(confirmations.deadline, self._timeline.deadline, self._timers_due)
         commands = self._commands.copy()
         self._commands.clear()
         return commands

@@ -1,7 +1,7 @@
 """Stamps what a program sends to its hub, so that the hub's consistent states are true."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection
 from itertools import count
 from typing import Generic, TypeVar
 
@@ -20,24 +20,28 @@ class Outbox(Generic[Item]):
         self._timed: list[tuple[int, int, Item]] = []
         self._untimed: list[Item] = []
         self._serial = count()
-
-    def __bool__(self) -> bool:
-        return bool(self._timed or self._untimed)
+        self.waiting = False
 
     def put(self, item: Item, time: int | None = None) -> None:
+        self.waiting = True
         if time is None:
             self._untimed.append(item)
         else:
             heapq.heappush(self._timed, (time, next(self._serial), item))
 
-    def release(self, cores: Iterable[Synchronizer], now: int) -> Iterator[tuple[int, Item]]:
+    def release(self, cores: Collection[Synchronizer], now: int) -> list[tuple[int, Item]]:
         """The items that may leave, with their stamps. The cores are told how far the others need them to get."""
-        evaluated = min([now, *(core.evaluated for core in cores)])
-        while self._timed and self._timed[0][0] <= evaluated:
-            time, _, item = heapq.heappop(self._timed)
-            yield time, item
-        untimed, self._untimed = self._untimed, []
-        for item in untimed:
-            yield evaluated, item
-        for core in cores if self._timed else ():
-            core.demand(self._timed[0][0])
+        evaluated, timed, released = now, self._timed, []
+        for core in cores:
+            if core.wants_confirmations:
+                evaluated = min(evaluated, core.evaluated)
+        while timed and timed[0][0] <= evaluated:
+            time, _, item = heapq.heappop(timed)
+            released.append((time, item))
+        for item in self._untimed:
+            released.append((evaluated, item))
+        self._untimed = []
+        for core in cores if timed else ():
+            core.demand(timed[0][0])
+        self.waiting = bool(timed)
+        return released

@@ -19,6 +19,7 @@ class View:
         self.open = open
         self.members = Members(members.values())
         self.attachments: list[Attachment] = []
+        self._watched = False
         self.seen = 0
         self.missed = 0
         self._start = start
@@ -32,6 +33,10 @@ class View:
         self._bytes = bytearray(rows.records)
         self._table = Rows(rows.schema, np.frombuffer(self._bytes, rows.schema.dtype), rows.bulk)
 
+    def attach(self, attachment: Attachment) -> None:
+        self.attachments.append(attachment)
+        self._watched |= bool(attachment.predicate.watch)
+
     def add(self, member: int, label: object) -> None:
         """An open view has all members, so their slots are their indices."""
         row = Rows.initial(self._table.schema, [member], self._start)
@@ -44,6 +49,13 @@ class View:
     def advance(self, rows: Rows, cuts: Sequence[int] | Array) -> None:
         """Applies `rows`, and offers the predicates the state after each of `cuts`."""
         count, done = len(rows.records), 0
+        if count == 1 == len(cuts) and not self._watched:  # a lone report, for which someone may be waiting
+            self.seen += 1
+            self._apply(rows, 0, 1)
+            self._newest = self._snapshot()
+            for attachment in self.attachments:
+                self.offer(attachment)
+            return
         self.seen += len(cuts)
         if self.kind == "consistent":
             self.missed += count - len(cuts)

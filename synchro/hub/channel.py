@@ -23,9 +23,11 @@ class Channel:
         self.unshed = 0
         """The bytes that the last `shed` left."""
         self.ack_due = inf
+        self.pending = False
+        """Whether anything has yet to go out on this connection."""
         self._told = 0
         self._queue: deque[bytes] = deque()
-        self._flight: deque[list[bytes]] = deque()
+        self._flight: deque[tuple[list[bytes], int]] = deque()  # the messages of each frame, and their size
         self._flight_bytes = 0
         self._acknowledged = 0
         self._cursor = 0  # how many of the frames in flight have gone out on this connection
@@ -33,6 +35,7 @@ class Channel:
     def put(self, message: bytes) -> None:
         self._queue.append(message)
         self.backlog += len(message)
+        self.pending = True
 
     def shed(self, unwanted: Callable[[bytes], bool], instead: bytes) -> None:
         """Replaces such messages, of those that have never been sent, by one."""
@@ -44,44 +47,48 @@ class Channel:
         if number > self._acknowledged + len(self._flight):
             raise ValueError(f"it acknowledged frame {number}, which was never sent")
         while self._acknowledged < number:
-            size = sum(map(len, self._flight.popleft()))
+            _, size = self._flight.popleft()
             self._flight_bytes -= size
             self.backlog -= size
             self._acknowledged += 1
-            self._cursor = max(0, self._cursor - 1)
+            self._cursor -= self._cursor > 0
 
     def accept(self, number: int, size: int, now: float) -> bool:
         """Whether this frame is the next in order. Any other was, or will be, sent again."""
         if number != self.received + 1:
             return False
         self.received = number
-        soon = number - self._told >= WINDOW // 2 or size > WINDOW_BYTES // WINDOW
-        self.ack_due = now if soon else min(self.ack_due, now + ACK_DELAY)
+        if number - self._told >= WINDOW // 2 or size > WINDOW_BYTES // WINDOW:
+            self.ack_due = now
+        elif self.ack_due == inf:
+            self.ack_due = now + ACK_DELAY
         return True
 
     def flush(self, send: Callable[[bytes], bool], now: float, hold: bool = False) -> bool:
         """`send` gives False if the frame did not go out. `hold` keeps new messages back. True if any left."""
         cursor = self._cursor
         while self._cursor < len(self._flight) or (self._queue and not hold and self._fill()):
-            messages = self._flight[self._cursor]
+            messages, _ = self._flight[self._cursor]
             head = HEADER.pack(VERSION, DATA, self._acknowledged + self._cursor + 1, self.received)
             # The head of a msgpack array makes one encoded list of the messages.
             if not send(b"".join([head, b"\xdd", len(messages).to_bytes(4), *messages])):
                 break
             self._cursor += 1
             self._told, self.ack_due = self.received, inf
+        self.pending = bool(self._queue) or self._cursor < len(self._flight)
         if now >= self.ack_due:
             self._told, self.ack_due = self.received, inf
             send(HEADER.pack(VERSION, ACK, 0, self.received))
         return self._cursor > cursor
 
     def rewind(self) -> None:
-        self._cursor = 0
+        self._cursor, self.pending = 0, True
 
     def restart(self, first: list[bytes], keep: Callable[[bytes], bool]) -> None:
         """The other end has forgotten us. It gets `first`, and those to keep of what it never acknowledged."""
-        self._queue = deque([*first, *filter(keep, chain(*self._flight, self._queue))])
+        self._queue = deque([*first, *filter(keep, chain(*(sent for sent, _ in self._flight), self._queue))])
         self._flight.clear()
+        self.pending = True
         self.backlog = sum(map(len, self._queue))
         self.received = self._told = self._acknowledged = self._cursor = self._flight_bytes = self.unshed = 0
 
@@ -94,6 +101,6 @@ class Channel:
         while queue and size + len(queue[0]) <= MERGE_BYTES:
             messages.append(queue.popleft())
             size += len(messages[-1])
-        self._flight.append(messages)
+        self._flight.append((messages, size))
         self._flight_bytes += size
         return True

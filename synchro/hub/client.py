@@ -51,6 +51,7 @@ class Client:
         self._token = uuid.uuid4().hex
         self._channel = Channel()
         self._schema = Schema({})
+        self._who = ""
         self._values: dict[str, Any] = {}
         self._services: set[str] = set()
         """Those that a hub on this file has offered."""
@@ -117,15 +118,16 @@ class Client:
 
     def stamp(self, time: int) -> int:
         """`time`, or just after the last stamp if that is later."""
-        self._stamp = max(self._stamp + 1, time)
+        self._stamp = time if time > self._stamp else self._stamp + 1
         return self._stamp
 
     def checked(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Copies of `values`, which must fit the hub's fields. A hub without fields wants no reports."""
-        who, fitted = f"the program {self.name}", {}
-        for name, value in values.items() if self._schema.fields else ():
-            field = self._schema.field(name, f"{who} reported")
-            fitted[name] = field.load(field.fit(value, who)) if field.bulky else field.fit(value, who)
+        schema = self._schema
+        fitted = schema.fit(values, self._who) if schema.fields else {}
+        for field in schema.bulky:
+            if field.name in fitted:
+                fitted[field.name] = field.load(fitted[field.name])
         return fitted
 
     def report(self, time: int, values: dict[str, Any]) -> None:
@@ -148,12 +150,14 @@ class Client:
             self._channel.put(message)
 
     def poll(self) -> list[Any]:
-        """Sends what it can, and gives the messages that have arrived."""
+        """Sends what it can, and gives the next messages that have arrived. Call it until it gives none."""
         messages: list[Any] = []
         now, socket, was_lost = monotonic(), self._socket, self.lost
         self._flush(now)
         while (events := socket.get(_EVENTS)) & _IN:  # type: ignore[operator]
             self._take(socket.recv(), messages, now)
+            if messages and not was_lost:
+                return messages
             self._flush(now)
         if self._welcomed and events & _OUT:  # type: ignore[operator]
             self._unreached = 0.0
@@ -173,7 +177,9 @@ class Client:
         return messages
 
     def _flush(self, now: float) -> None:
-        if self._welcomed and self._channel.flush(self._transmit, now, hold=now < self.held_until):
+        channel = self._channel
+        due = self._welcomed and (channel.pending or now >= channel.ack_due)
+        if due and channel.flush(self._transmit, now, now < self.held_until):
             self._paced = min(max(self._paced, now), now + ALLOWANCE * self._pace) + self._pace
             self.held_until = self._paced - ALLOWANCE * self._pace
 
@@ -182,9 +188,10 @@ class Client:
         """How long `poll` may be put off if `fd` stays quiet. The fd signals edges, so sleep only after `poll`."""
         if not self._welcomed:
             return TICK if self.refusal else min(TICK, self.patience) / 10
-        now = monotonic()
-        due = min(self._channel.ack_due, self.held_until if self.held_until > self._polled else inf)
-        return max(0.0, min(TICK, due - now))
+        due = self._channel.ack_due
+        if self._polled < self.held_until < due:
+            due = self.held_until
+        return TICK if due == inf else max(0.0, min(TICK, due - monotonic()))
 
     def sleep(self) -> None:
         zmq.zmq_poll([(self._socket, _IN)], int(self.leisure * 1000) + 1)
@@ -213,9 +220,9 @@ class Client:
 
     def _take(self, frame: bytes, messages: list[Any], now: float) -> None:
         version, kind, number, acknowledged = HEADER.unpack_from(frame)
-        body = memoryview(frame)[HEADER.size :]
+        body = frame[HEADER.size :]
         if kind == protocol.REFUSED:
-            self.refusal, self._welcomed = self.refusal or bytes(body).decode(errors="replace"), False
+            self.refusal, self._welcomed = self.refusal or body.decode(errors="replace"), False
         elif version != protocol.VERSION:
             self.refusal = f"it speaks version {version} of the protocol, and this synchro {protocol.VERSION}"
         elif self.refusal:
@@ -230,12 +237,13 @@ class Client:
             if kind == protocol.ACK and self._channel.ack_due < inf:  # a hub that is closing waits for ours
                 self._channel.ack_due = now
             elif kind == protocol.DATA and self._channel.accept(number, len(frame), now):
-                self._paced = self.held_until = 0.0  # the next report may answer this, and someone be waiting
                 for message in codec.decode(body):
                     if message[0] == protocol.PACE:
                         self._pace = message[1]
-                    else:
-                        messages.append(message)
+                        continue
+                    if message[0] == protocol.SIGNAL:  # the next report may answer it, and someone be waiting
+                        self._paced = self.held_until = 0.0
+                    messages.append(message)
 
     def _introduce(self, asked: int) -> None:
         hello = {"name": self.name, "insist": self._insist, "token": self._token, "epoch": self.welcome.get("epoch")}
@@ -245,7 +253,7 @@ class Client:
     def _settle_in(self, welcome: dict[str, Any], messages: list[Any]) -> None:
         restarted = self.welcome and welcome["epoch"] != self.welcome["epoch"]
         self.welcome, self.name, self._insist = welcome, welcome["name"], True
-        self._schema = Schema(welcome["fields"], "the hub")
+        self._schema, self._who = Schema(welcome["fields"], "the hub"), f"the program {self.name}"
         if restarted:
             latest = [protocol.message(protocol.REPORT, self.stamp(0), self._values)] if self._values else []
             self._channel.restart(latest, protocol.outlives_the_hub)

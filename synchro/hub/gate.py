@@ -1,51 +1,25 @@
 """The hub's end of the link: who may come in, and a reliable channel to each."""
 
 import contextlib
-import select
 import uuid
-from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any, Protocol
 
 import zmq
-from zmq.utils import z85
 
 from synchro.core import codec
-from synchro.core.errors import HubError
-from synchro.core.roster import MAX_MEMBERS
-from synchro.hub import keys, protocol, sockets
-from synchro.hub.channel import Channel
+from synchro.hub import keys, protocol
+from synchro.hub.attempt import MALFORMED, Attempt, Refusal, malformed
 from synchro.hub.protocol import HEADER
+from synchro.hub.router import Router, has_input
 from synchro.system import hosts
 
 MAX_BACKLOG = 1 << 30
 MAX_TURN = 2000
 """Frames read in one turn, so that a flood cannot keep the predicates from theirs."""
 CHECK, RECHECK, FAREWELL = 5.0, 0.05, 5.0
-_IN, _EVENTS, _MORE = int(zmq.POLLIN), int(zmq.EVENTS), int(zmq.RCVMORE)
-_DONTWAIT, _FIRST_PART = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE)
-
-
-class Refusal(Exception):
-    """Tells a client why, and ends its attempt."""
-
-
-@dataclass(eq=False)
-class Attempt:
-    """One process's stay, over any number of connections."""
-
-    name: str | None
-    token: str
-    key: str = field(repr=False)
-    process: hosts.Process
-    route: bytes = b""
-    number: int = 0
-    channel: Channel = field(default_factory=Channel)
-    unreached: float | None = None
-    """For how long the hub has seen it out of reach, if it is."""
-    ended: bool = False
 
 
 class Host(Protocol):
@@ -76,34 +50,8 @@ class Gate:
         self._acks_due = inf
         self._closing = False
         self._check_due = self._recheck_due = inf
-        sockets.allow(MAX_MEMBERS)
-        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        # Bound first, and answered in our own loop: without it, CURVE would let in any key.
-        self._guard = context.socket(zmq.REP)
-        self._guard.linger = 0
-        self._guard.bind("inproc://zeromq.zap.01")
-        socket = self._socket = context.socket(zmq.ROUTER)
-        socket.curve_server, socket.curve_secretkey = True, secrets.secret_key.encode()
-        socket.zap_domain, socket.router_mandatory, socket.backlog = b"synchro", 1, 1024
-        socket.maxmsgsize = 2 * protocol.MAX_FRAME  # above ours, so that the sender can be told why
-        sockets.tune(socket, patience)
-        socket.linger = 200  # for the last signals
-        self._partings = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
-        # The guard goes last, so that no one slips in meanwhile.
-        self._close = sockets.closer(self, socket, self._partings, self._guard)
-        self.poll, self._fds = select.poll(), [each.fileno() for each in (socket, self._guard, self._partings)]
-        for each in (socket, self._guard, self._partings):
-            self.poll.register(each, select.POLLIN)
-            _has_input(each)  # until it has been asked once, it signals nothing
-        for port in ports:
-            try:
-                socket.bind(f"tcp://{bind}:{port or '*'}")
-                secrets.port = int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
-                return
-            except zmq.ZMQError as error:
-                reason = zmq.strerror(error.errno or 0)
-        self._close()
-        raise HubError(f"cannot listen on {bind}{f', port {port}' * bool(port)}: {reason}")
+        self._router = Router(secrets, bind, ports, patience)
+        self._transmit, self.poll = self._router.send, self._router.poll
 
     def close(self) -> None:
         """Members first read what was sent to them: ZeroMQ drops their unread frames with the connection."""
@@ -111,41 +59,40 @@ class Gate:
         for attempt in list(self._attempts.values()):
             while (attempt.ended or attempt.channel.backlog) and self.reachable(attempt) and monotonic() < end:
                 self.acknowledge()
-                if self._socket.poll(1):
-                    self._read(monotonic())
-        self._close()
+                if self._router.socket.poll(1):
+                    self._read(monotonic(), MAX_TURN)
+        self._router.close()
 
     def receive(self, seconds: float) -> list[int]:
         """Waits that long at most, and hands the host what has come. Gives the readable descriptors of `poll`."""
-        seconds = min(CHECK, seconds, min(self._check_due, self._recheck_due, self._acks_due) - monotonic())
+        router, due = self._router, min(self._check_due, self._recheck_due, self._acks_due) - monotonic()
         # ZeroMQ's descriptors signal only edges, which any call on their socket may use up.
-        waiting = _has_input(self._socket)
-        ready = dict(self.poll.poll(0 if waiting else max(0, seconds * 1000)))
-        now = monotonic()
-        if waiting or (self._fds[0] in ready and _has_input(self._socket)):
-            self._read(now)
-        while self._fds[1] in ready and _has_input(self._guard):
-            self._authenticate()
-        while self._fds[2] in ready and _has_input(self._partings):
-            self._partings.recv_multipart()
-            self._check_due = min(self._check_due, now + RECHECK)
+        waiting = has_input(router.socket)
+        events = self.poll.poll(0 if waiting or seconds <= 0 or due <= 0 else min(CHECK, seconds, due) * 1000)
+        now, ready = monotonic(), []
+        if waiting:
+            self._read(now, MAX_TURN)
+        for descriptor, _ in events:
+            if descriptor != router.fd:
+                ready.append(descriptor)
+                if router.tend(descriptor):
+                    self._check_due = min(self._check_due, now + RECHECK)
+            elif not waiting and has_input(router.socket):
+                self._read(now, 1)  # it has ended a sleep, and is acted on at once
         if now >= self._recheck_due:
             self._recheck(now)
         if now >= self._check_due:
             self._check(now)
-        return list(ready)
+        return ready
 
-    def _read(self, now: float) -> None:
-        socket = self._socket
-        for _ in range(MAX_TURN):
-            route, frame = socket.recv(), socket.recv(copy=False)
-            while frame.more and socket.get(_MORE):
-                socket.recv()
+    def _read(self, now: float, most: int) -> None:
+        while most:
+            route, frame = self._router.receive()
             try:
                 self._take(route, frame, now)
             except Refusal as refusal:
                 self._refuse(route, str(refusal))
-            if not _has_input(socket):
+            if (most := most - 1) and not has_input(self._router.socket):
                 return
 
     def send(self, attempt: Attempt, message: bytes) -> None:
@@ -188,25 +135,6 @@ class Gate:
         self._attempts.pop(attempt.token, None)
         self._unflushed.discard(attempt)
 
-    def _authenticate(self) -> None:
-        version, request, _domain, _address, _route, mechanism, *credentials = self._guard.recv_multipart()
-        key = z85.encode(credentials[0]) if mechanism == b"CURVE" else b""
-        known = key.decode() == self.secrets.common[0] or key.decode() in self.secrets.invited
-        self._guard.send_multipart([version, request, b"200" if known else b"400", b"", key, b""])
-
-    def _transmit(self, route: bytes, frame: bytes, busy: bool = False) -> bool:
-        """Gives `busy` for a peer that is there, but has no room."""
-        try:
-            self._socket.send(route, _FIRST_PART)
-            self._socket.send(frame, _DONTWAIT)
-        except zmq.Again:
-            return busy
-        except zmq.ZMQError as error:
-            if error.errno != zmq.EHOSTUNREACH:
-                raise
-            return False
-        return True
-
     def _refuse(self, route: bytes, reason: str) -> None:
         if attempt := self._routes.get(route):
             self.dismiss(attempt, reason)
@@ -214,7 +142,7 @@ class Gate:
             self._transmit(route, protocol.frame(protocol.REFUSED, reason))
 
     def _take(self, route: bytes, frame: zmq.Frame, now: float) -> None:
-        data, attempt = frame.buffer, self._routes.get(route)
+        data, attempt = frame.bytes, self._routes.get(route)
         if len(data) > protocol.MAX_FRAME:
             raise Refusal(f"a frame of {len(data):,} bytes is more than the limit of {protocol.MAX_FRAME:,}")
         if frame.more or 0 < len(data) < HEADER.size:
@@ -234,16 +162,18 @@ class Gate:
         elif kind is None or attempt is None:
             self._transmit(route, protocol.frame(protocol.WHO, hosts.now()))
         else:
-            with malformed:
+            try:
                 attempt.channel.acknowledge(acknowledged)
                 fresh = kind == protocol.DATA and attempt.channel.accept(number, len(data), now)
                 messages = list(codec.decode(data[HEADER.size :])) if fresh else []
+            except MALFORMED as error:
+                raise Refusal.of(error) from None
             self._unflushed.add(attempt)
             if messages and not attempt.ended:
                 self._host.take(attempt, messages)
 
-    def _greet(self, route: bytes, key: str, body: memoryview) -> None:
-        with malformed:
+    def _greet(self, route: bytes, key: str, body: bytes) -> None:
+        with malformed():
             hello = codec.decode(body)
             token, name, ours = str(hello["token"]), hello["name"], hello["epoch"] == self._epoch
             received = int(hello["received"]) * ours
@@ -261,7 +191,7 @@ class Gate:
             raise Refusal("its key belongs to another name")
         if self._routes.get(route, attempt) is not attempt:
             raise Refusal("a second hello on one connection")
-        with malformed:
+        with malformed():
             attempt.channel.acknowledge(received)
         if token not in self._attempts:
             self._host.admit(attempt, hello)
@@ -301,20 +231,3 @@ class Gate:
                 self._forget(attempt)
             else:
                 self.dismiss(attempt, "its process is gone" if gone else f"out of reach for {self._patience:g} s")
-
-
-def _has_input(socket: "zmq.Socket[bytes]") -> bool:
-    return bool(socket.get(_EVENTS) & _IN)  # type: ignore[operator]
-
-
-class _Malformed:
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if error and isinstance(error, ValueError | TypeError | LookupError | AttributeError | ArithmeticError):
-            raise Refusal(f"a malformed message: {error}"[:500]) from None
-
-
-malformed = _Malformed()
-"""Turns whatever a member's data makes go wrong into a refusal of that member."""

@@ -17,7 +17,8 @@ from synchro.core.errors import HubError
 from synchro.core.events import SECOND, Signal
 from synchro.core.roster import OpenSynchronizer, check_member
 from synchro.hub import keys, protocol
-from synchro.hub.gate import Attempt, Gate, Refusal, malformed
+from synchro.hub.attempt import Attempt, Refusal, malformed
+from synchro.hub.gate import Gate
 from synchro.hub.members import Members
 from synchro.hub.register import Register
 from synchro.recording.writer import Recorder
@@ -183,14 +184,15 @@ class Hub:
         gate, members = self._open(), self._members
         if members.recorder:
             members.recorder.flush()
-        due = min([timer.due for timer in self._timers], default=inf) - monotonic()
-        seconds = min(timeout, due, (self._core.deadline - hosts.now()) / SECOND)
+        seconds = min(timeout, (self._core.deadline - hosts.now()) / SECOND)
+        for timer in self._timers:
+            seconds = min(seconds, timer.due - monotonic())
         ready = gate.receive(0 if members.events else seconds)
         members.evaluate()
         for descriptor in ready:
             if act := self._descriptors.get(descriptor):
                 act()
-        for timer in list(self._timers):
+        for timer in self._timers.copy():
             if monotonic() >= timer.due:
                 timer.due = monotonic() + timer.period
                 timer.act()
@@ -277,7 +279,7 @@ class Hub:
         gate, name = self._open(), attempt.name
         match message:
             case [protocol.TELL, str(topic), bytes(encoded)] if name:
-                with malformed:
+                with malformed():
                     data = codec.decode(encoded)
                 if topic not in self._listeners:
                     say(f'the hub has no listener for the message "{topic:.100}" from {name}')

@@ -1,14 +1,12 @@
 """Checks one member's messages, and turns those about its state into the core's events."""
 
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
-from synchro.core.events import SECOND, Confirmed, Handled
+from synchro.core.events import SECOND, Batch, Confirmed, Handled
 from synchro.core.fields import Schema
 from synchro.core.rows import Unpacker
 from synchro.hub import protocol
-from synchro.hub.gate import Attempt, malformed
+from synchro.hub.attempt import MALFORMED, Attempt, Refusal
 from synchro.system import hosts
 
 
@@ -26,30 +24,42 @@ class Intake:
     def read(self, messages: list[Any]) -> list[Any]:
         """Events, and the other messages as they are. Nothing that is returned can upset the core."""
         items: list[Any] = []
+        reports: list[tuple[int, Any]] = []
         now = hosts.now()
         latest = 2**61 if self._foreign else now + SECOND
-        with malformed:
-            for kind, group in groupby(messages, itemgetter(0)):
+        try:
+            for message in messages:
+                kind = message[0]
                 if kind == protocol.REPORT:
-                    reports = [(self._advance(time, latest), values) for _, time, values in group]
-                    items.append(self._packer.pack(reports, "it"))
-                    for _, values in reports:
-                        self.values |= values
-                elif kind == protocol.CONFIRM:
-                    for _, time, asked in group:
-                        self._advance(time, latest)
-                        # An answer to the hub that ran before a restart says nothing about this one's clock.
-                        if self.asked is not None and asked == self.asked:
-                            items.append(Confirmed(self.member, time, self.asked, now))
+                    _, time, values = message
+                    self._stamp = _within(time, self._stamp, latest)
+                    reports.append((time, values))
+                    continue
+                if reports:
+                    items.append(self._batch(reports))
+                    reports = []
+                if kind == protocol.CONFIRM:
+                    _, time, asked = message
+                    self._stamp = _within(time, self._stamp, latest)
+                    # An answer to the hub that ran before a restart says nothing about this one's clock.
+                    if self.asked is not None and asked == self.asked:
+                        items.append(Confirmed(self.member, time, self.asked, now))
                 elif kind == protocol.HANDLED:
-                    items += [Handled(self.member, _within(time, 0, latest), int(each)) for _, time, each in group]
+                    _, time, number = message
+                    items.append(Handled(self.member, _within(time, 0, latest), int(number)))
                 else:
-                    items += map(list, group)
+                    items.append(list(message))
+            if reports:
+                items.append(self._batch(reports))
+        except MALFORMED as error:
+            raise Refusal.of(error) from None
         return items
 
-    def _advance(self, time: int, latest: int) -> int:
-        self._stamp = _within(time, self._stamp, latest)
-        return time
+    def _batch(self, reports: list[tuple[int, Any]]) -> Batch:
+        batch = self._packer.pack(reports, "it")
+        for _, values in reports:
+            self.values |= values
+        return batch
 
 
 def _within(time: int, after: int, latest: int) -> int:

@@ -5,6 +5,7 @@ import os
 import struct
 import tempfile
 from dataclasses import asdict, dataclass, field
+from operator import index
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,7 +62,9 @@ class Secrets:
     """The name that each further public key is tied to."""
 
     def is_sound(self) -> bool:
-        plausible = self.port in range(65536) and len(self.common) == 2
+        plausible = type(self.port) is int and 0 <= self.port < 65536
+        plausible &= type(self.common) is list and len(self.common) == 2
+        plausible &= {str}.issuperset(map(type, self.invited.values()))
         return plausible and _are_keys(self.public_key, self.secret_key, *self.common, *self.invited.keys())
 
     @classmethod
@@ -89,7 +92,7 @@ def load(path: Path, kind: type[Stored]) -> Stored:
         record: dict[str, Any] = json.loads(path.read_bytes())
         if record.pop("synchro") != kind.__name__.lower():
             raise ValueError
-        if (version := record.pop("version")) != VERSION:
+        if (version := index(record.pop("version"))) != VERSION:
             raise HubError(f"{path} has format version {version!r:.20}, and this synchro reads {VERSION}")
         stored = kind(**record)
         if not stored.is_sound():

@@ -11,7 +11,8 @@ from synchro.core.events import Ask, Command, Depart, Event, Join, Notice, Signa
 from synchro.core.roster import OpenSynchronizer, check_member
 from synchro.core.rows import Unpacker
 from synchro.hub import protocol
-from synchro.hub.gate import Attempt, Gate, Refusal, malformed
+from synchro.hub.attempt import Attempt, Refusal, malformed
+from synchro.hub.gate import Gate
 from synchro.hub.intake import Intake
 from synchro.hub.register import Entry, Register, Retained
 from synchro.recording.writer import Recorder
@@ -88,7 +89,7 @@ class Members:
             return
         if hello["epoch"] and not self.take_back:
             raise Refusal("it belongs to an earlier run")
-        with malformed:
+        with malformed():
             check_member(attempt.name)
         name = attempt.name = self._free_name(attempt, attempt.name, hello["insist"])
         self.evaluate()  # what came earlier is not for this member

@@ -53,8 +53,8 @@ def frame(kind: int, content: Any) -> bytes:
 
 
 def message(*parts: Any) -> bytes:
-    """Refused here if it is too large, so that it is never sent again and again."""
-    encoded = codec.encode([*parts])
+    """Of parts that are known to be encodable. One that is too large is refused here, and not sent again and again."""
+    encoded = codec.pack([*parts])
     if len(encoded) > MAX_MESSAGE + _ENVELOPE:
         raise ValueError(f"a message of {len(encoded):,} bytes is more than the hub's limit of {MAX_MESSAGE:,}")
     return encoded

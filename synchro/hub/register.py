@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from synchro.core.errors import HubError
-from synchro.storage import Format, StorageError, frame
+from synchro.core.roster import check_member
+from synchro.hub.protocol import ENDINGS
+from synchro.storage import Format, StorageError, decode, frame
 from synchro.system import hosts
 from synchro.system.failure import say
 
@@ -29,6 +31,22 @@ class Retained(NamedTuple):
     encoded: bytes
 
 
+def _checked(path: Path, record: Any) -> Any:
+    """A record's checksum may be right and its content wrong."""
+    with contextlib.suppress(TypeError, ValueError):
+        match record:
+            case [None, str(), None | tuple() as names, bytes(encoded)]:
+                decode(encoded)
+                for name in names or ():
+                    check_member(name)
+                return record
+            case [name, "running", int(), (str(), int(), int()), {}] | [name, str(), int(), (), {}]:
+                check_member(name)
+                if record[3] or record[1] in ENDINGS:
+                    return record
+    raise StorageError(f"{path} is damaged: it has the record {record!r:.80}")
+
+
 class Register:
     """It is locked while its hub runs."""
 
@@ -43,7 +61,7 @@ class Register:
             raise HubError(f"cannot write {path}: {error.strerror}") from None
         try:
             self._lock()
-            records = [] if afresh else [record for record, _ in FILE.records(path)]
+            records = [] if afresh else [_checked(path, record) for record, _ in FILE.records(path)]
         except (StorageError, HubError) as error:
             self._file.close()
             raise HubError(str(error)) from None

@@ -12,7 +12,7 @@ FAILED: Final = 5  # a traceback and an exit status
 OS_SIGNAL: Final = 6  # its number
 INTERRUPTED: Final = 7  # the main thread has seen the Ctrl-C
 TELL: Final = 15  # the name and encoded data of a message for the hub
-WAITING: Final = 16  # what the main thread has been waiting for since the previous WHERE, or None
+WAITING: Final = 16  # what the main thread has been waiting for since the previous WHERE, or None; if on COMM_WORLD
 NOTICE: Final = 19  # something to tell the user once, however many ranks notice it
 
 # To a worker.

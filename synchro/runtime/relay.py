@@ -52,12 +52,15 @@ class Debt:
 
 def relay(above: "Uplink", runs: Mapping[int, "Served"]) -> float:
     """Gives the seconds for which the loop may sleep."""
-    leisure = above.exchange([run.core for run in runs.values()])
+    leisure = above.exchange(runs.values())
     while above.incoming and 0 in runs and runs[0].started:
-        leisure, incoming = 0, above.incoming.popleft()
+        leisure, incoming, taken = 0, above.incoming.popleft(), False
         debt = Debt(above, incoming.number) if incoming.number else None
-        taken = [run.receive(incoming, debt) for run in runs.values() if run.started]
-        if not any(taken) and not incoming.news:
+        for run in runs.values():
+            if run.started and incoming.name in run.core.takes:
+                run.receive(incoming, debt)
+                taken = True
+        if not taken and not incoming.news:
             runs[0].pass_on(incoming, debt)
         if debt:
             debt.pay()

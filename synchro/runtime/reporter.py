@@ -150,15 +150,12 @@ class Reporter:
     def report_any(self, other: dict[str, Any], *scalars: Any) -> None:
         """Every other case. Nothing is reported unless all the values fit."""
         schema, outlet = self._schema, self.outlet
-        who = f"rank {outlet.rank}"
         given = {name: value for name, value in zip(self._places, scalars, strict=True) if value is not _UNSET}
-        fitted = [
-            (field := schema.field(name, f"{who} reported"), field.fit(value, who))
-            for name, value in (given | other).items()
-        ]
+        fitted = schema.fit(given | other, f"rank {outlet.rank}")
         with LOCK:
             self._seal()
-            for field, value in fitted:
+            for name, value in fitted.items():
+                field = schema.fields[name]
                 self._given |= 1 << schema.bits[field.name]
                 if field.bulky:
                     self._bulk.append((self._count, schema.places[field.name], value))

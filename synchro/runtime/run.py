@@ -6,13 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from difflib import get_close_matches
 from typing import Any
 
 from mpi4py import MPI
 
 from synchro.core import codec
-from synchro.core.errors import Cancelled, HubError, SynchroError, listed, suggest
+from synchro.core.errors import Cancelled, HubError, SynchroError, closest, listed, suggest
 from synchro.core.events import Tell
 from synchro.core.inbox import Inbox, Letter, Listeners
 from synchro.runtime import board, messages
@@ -241,8 +240,8 @@ class Run:
         earlier, self._untaken = self._untaken, self.inbox.kept.keys() - names
         for name in (earlier & self._untaken) - self._reviewed:
             self._reviewed.add(name)
-            if meant := get_close_matches(name, names.copy(), n=1):
-                yield f'nothing has taken the signal "{name}"; the program listens for "{meant[0]}"'
+            if meant := closest(name, names.copy()):
+                yield f'nothing has taken the signal "{name}"; the program listens for "{meant}"'
 
     def safepoint(self, names: Sequence[str]) -> dict[str, Any]:
         delivery = self.worker.delivery

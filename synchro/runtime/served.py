@@ -60,6 +60,7 @@ class Served:
         self._remind = meeting.server_link.remind
         self._batches = [0] * len(clocks)
         self._size = len(clocks)
+        self._everyone = tuple(range(self._size))
         self.started = False
         self._sequence = 0
         self._signalled: set[str] = set()
@@ -115,29 +116,28 @@ class Served:
             self.recorder.events(time, events)
         self.core.handle(*events, now=time)
         if time >= self._steps_due:
-            self._check_steps()
+            self._check_steps(time)
         if not self.started and self.core.ready:
             self.started = True
             membership = codec.encode(self._above and self._above.membership)
             self._broadcast(messages.START, self.core.wants_steps or bool(self.recorder), membership)
 
-    def _check_steps(self) -> None:
-        counts = self.core.statistics()
+    def _check_steps(self, time: int) -> None:
+        counts, self._steps_due = self.core.statistics(), time + SECOND
         if counts["seen"]["step"] or counts["reports"] > 20 * self._size:
             self._steps_due = NEVER
             if not counts["seen"]["step"]:
                 failure.say("a predicate waits for steps, and none has ended; every rank must call app.safepoint()")
 
-    def receive(self, incoming: Incoming, debt: Debt | None) -> bool:
-        """Whether an `on_signal` function takes this signal from the hub."""
+    def receive(self, incoming: Incoming, debt: Debt | None) -> None:
+        """Gives a signal from the hub to the `on_signal` functions."""
         self._debt, self.core.now = debt, now()
-        taken = self.core.receive(incoming.name, incoming.encoded)
+        self.core.receive(incoming.name, incoming.encoded)
         self._debt = None
-        return taken
 
     def pass_on(self, incoming: Incoming, debt: Debt | None) -> None:
         self._debt = debt
-        self.core.send(Signal(incoming.name, None, tuple(range(self._size)), encoded=incoming.encoded, predicate="hub"))
+        self.core.send(Signal(incoming.name, None, self._everyone, 0, incoming.encoded, predicate="hub"))
         self._debt = None
 
     def translate(self, rank: int, number: int) -> None:
@@ -146,8 +146,7 @@ class Served:
         began, ranks = self._waves.get(number, (-WAVE, set()))
         if rank in ranks or time - began > WAVE:
             began, ranks = self._waves[number] = (time, set())
-            everyone = tuple(range(self._size))
-            self.core.send(Signal(self.plan.os_signals[number], None, everyone, encoded=codec.encode(None)))
+            self.core.send(Signal(self.plan.os_signals[number], None, self._everyone, encoded=codec.encode(None)))
         ranks.add(rank)
 
     def end(self) -> dict[str, Any]:
@@ -169,7 +168,7 @@ class Served:
     def _emit(self, command: Command) -> None:
         if isinstance(command, Signal):
             self._signal(command)
-        elif isinstance(command, Upward | Tell):
+        elif isinstance(command, (Upward, Tell)):
             if self._above:
                 self._above.send(command)
         elif isinstance(command, Ask):

@@ -16,7 +16,7 @@ from synchro.runtime import messages, relay
 from synchro.runtime.link import Message, Ready
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.served import Served
-from synchro.runtime.standstill import ADVICE, LONGEST, Standstill
+from synchro.runtime.standstill import LONGEST, Standstill
 from synchro.runtime.world import Meeting
 from synchro.system import failure, interrupts
 from synchro.system.doorbell import SHORTEST_POLL, Sleeper
@@ -90,7 +90,7 @@ class Server:
             self._route(*self._arrived.popleft())
         while self._os_signals and 0 in self._runs:
             self._take_os_signal(*self._os_signals.popleft())
-        time, deadline, leisure = now(), self._doom, inf
+        time, leisure = now(), inf
         for number, run in list(self._runs.items()):
             if run.events or time >= run.core.deadline:
                 run.advance(time)
@@ -98,8 +98,6 @@ class Server:
                 self._end(number)
         if above := self._above:
             leisure = relay.relay(above, self._runs)
-        for run in self._runs.values():
-            deadline = min(deadline, run.core.deadline)
         # Only now, so that a slow predicate, or hub, slows its reporters.
         if not self._arrived and not (above and above.crowded):
             self._link.grant()
@@ -107,9 +105,13 @@ class Server:
             self._ask_where(time)
         if time >= self._doom:
             self._give_up()
-        if self._arrived or self._stopping:
-            return None
+        return None if self._arrived or self._stopping else self._sleep(leisure)
+
+    def _sleep(self, leisure: float) -> Ready:
+        deadline = self._doom
         for run in self._runs.values():
+            if run.core.deadline < deadline:
+                deadline = run.core.deadline
             if run.recorder:
                 run.recorder.flush()
         left = (deadline - now()) / SECOND
@@ -127,12 +129,12 @@ class Server:
             for rank in range(self._meeting.workers):
                 self._send(rank, (messages.WHERE, 0))
 
-    def _note_waiting(self, rank: int, waiting: str | None) -> None:
-        if verdict := self._standstill.answer(rank, waiting):
+    def _note_waiting(self, rank: int, waiting: str | None, stray: bool) -> None:
+        if verdict := self._standstill.answer(rank, waiting, stray):
             if self._above and (trouble := self._above.trouble):
                 for each in range(self._meeting.workers):
                     self._send(each, (messages.STUCK, 0, f"{trouble}, and {verdict}"))
-            elif not self._above or verdict.endswith(ADVICE):  # from a hub that is there, a signal may yet come
+            elif not self._above or self._standstill.strayed:  # from a hub that is there, a signal may yet come
                 self._say_once(verdict)
 
     def _say_once(self, text: str | None) -> None:
@@ -160,7 +162,7 @@ class Server:
         if kind == messages.OPEN:
             self._open(source, number, *message[2:])
         elif kind == messages.WAITING:
-            self._note_waiting(source, message[2])
+            self._note_waiting(source, *message[2:])
         elif kind == messages.NOTICE:
             self._say_once(message[2])
         elif kind == messages.INTERRUPTED:

@@ -25,15 +25,18 @@ class Whereabouts:
         self._last: FrameType | None = None
         self._last_stray = ""
 
-    def __call__(self) -> str | None:
-        """What the main thread waits for, if it is in the same call as at the previous question."""
+    def __call__(self) -> tuple[str | None, bool]:
+        """What the main thread waits for, if it has not moved since the last question; and whether on COMM_WORLD."""
         frame: FrameType | None = sys._current_frames()[threading.main_thread().ident or 0]
         if stray := frame and not frames.is_ours(frame) and stray_call(frame):
             if stray.hopeless:
                 raise SynchroError(f"it would wait for ever {stray.where}. {ADVICE}")
             same, self._last, self._last_stray = stray.where == self._last_stray, None, stray.where
-            return stray.where if same else None
+            return stray.where if same else None, True
         self._last_stray = ""
+        return self._our_wait(frame), False
+
+    def _our_wait(self, frame: FrameType | None) -> str | None:
         while frame and frames.is_ours(frame) and frame.f_code.co_name not in _WAITS:
             frame = frame.f_back
         frame, last = frame if frames.is_ours(frame) else None, self._last
@@ -56,6 +59,8 @@ class Standstill:
     def __init__(self, workers: int, time: int) -> None:
         self._workers = workers
         self._answers: dict[int, str | None] = {}
+        self.strayed = False
+        """Whether any of the answers is a call on COMM_WORLD."""
         self._pause = QUIET
         self.due = time + QUIET
 
@@ -71,17 +76,19 @@ class Standstill:
 
     def ask(self, time: int, longest: int = LONGEST) -> None:
         self._answers.clear()
+        self.strayed = False
         self.due = time + min(self._pause, longest)
         self._pause = min(2 * self._pause, LONGEST)
 
-    def answer(self, rank: int, waiting: str | None) -> str | None:
+    def answer(self, rank: int, waiting: str | None, stray: bool) -> str | None:
         """Once all have answered, and all are waiting: for what."""
         answers = self._answers
         answers[rank] = waiting
+        self.strayed |= stray
         if len(answers) < self._workers or not all(answers.values()):
             return None
         groups: dict[str | None, list[int]] = {}
         for each in sorted(answers):
             groups.setdefault(answers[each], []).append(each)
         waits = "; ".join(f"{listed(ranks)} {what}" for what, ranks in groups.items())
-        return f"every rank is waiting: {waits}" + f". {ADVICE}" * (", line " in waits)
+        return f"every rank is waiting: {waits}" + f". {ADVICE}" * self.strayed

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from synchro.core.events import Tell, Upward
 from synchro.core.inbox import MAX_KEPT
@@ -15,6 +15,9 @@ from synchro.hub.client import Client
 from synchro.runtime.relay import Incoming
 from synchro.system import hosts
 from synchro.system.doorbell import Sleeper
+
+if TYPE_CHECKING:
+    from synchro.runtime.served import Served
 
 
 class Uplink:
@@ -51,20 +54,27 @@ class Uplink:
     def acknowledge(self, number: int) -> None:
         self._outbox.put((protocol.HANDLED, number, None), hosts.now())
 
-    def exchange(self, cores: Collection[Synchronizer]) -> float:
+    def exchange(self, runs: Collection["Served"]) -> float:
         """Sends and receives. Gives the seconds until it must be called again, unless `fd` wakes."""
         client = self._client
-        for time, (kind, first, second) in self._outbox.release(cores, hosts.now()) if self._outbox else ():
+        while True:
+            if self._outbox.waiting:
+                self._release([run.core for run in runs])
+            if not (messages := client.poll()):
+                return client.leisure
+            self._take(messages)
+            if self.incoming:
+                return 0
+
+    def _release(self, cores: Collection[Synchronizer]) -> None:
+        client = self._client
+        for time, (kind, first, second) in self._outbox.release(cores, hosts.now()):
             if kind == protocol.REPORT:
                 client.report(time, first)
             elif kind == protocol.TELL:
                 client.tell(first, second)
             else:
                 client.send(kind, client.stamp(time), first)
-        if messages := client.poll():
-            self._take(messages)
-            return 0
-        return client.leisure
 
     def _take(self, messages: list[Any]) -> None:
         for kind, *parts in messages:

@@ -93,7 +93,7 @@ class Worker:
                 self._ctrl_c_there += 1
                 self._check_ctrl_c()
             elif message[0] == messages.WHERE:
-                self._notes.append((messages.WAITING, 0, self._whereabouts()))
+                self._notes.append((messages.WAITING, 0, *self._whereabouts()))
             elif message[0] == messages.STUCK:
                 self.stuck = message[2]
             elif run := self.runs.get(message[1]):

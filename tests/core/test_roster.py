@@ -132,7 +132,7 @@ def test_a_program_confirms_no_further_than_it_has_evaluated():
     assert core.deadline <= 50  # it is going to ask the member that lags
     core.handle(Confirmed(1, 60), now=60)
     assert list(outbox.release([core], 60)) == [(40, "confirmation")]
-    assert not outbox
+    assert not outbox.waiting
 
 
 def test_summary_reports_changes_of_what_was_reported():

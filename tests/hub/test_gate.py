@@ -92,7 +92,7 @@ def test_while_the_hub_does_not_look_at_keys_no_one_gets_in(tmp_path):
     with Hub({}, file=tmp_path / "hub.json") as hub, bare_socket(hub, listed_pair(hub)) as socket:
         socket.immediate = 1
         socket.connect(hub.address)
-        assert select.select([hub._gate._guard], [], [], DEADLINE)[0]
+        assert select.select([hub._gate._router._guard], [], [], DEADLINE)[0]
         assert not socket.poll(0, zmq.POLLOUT)
         hub.run(until=lambda: socket.poll(0, zmq.POLLOUT), timeout=DEADLINE)
 
