@@ -55,22 +55,21 @@ def resume(strip: Strip, path: Path) -> None:
     step = _on_first(strip, path, lambda: _checked_step(path, strip.shape) if path.exists() else None)
     if step is not None:
         strip.step = step
-        strip.scatter(_rows(path))
+        strip.scatter(_rows(path, strip.shape[1]))
 
 
 def _checked_step(path: Path, shape: tuple[int, int]) -> int:
-    header = next((record for record, _ in CHECKPOINT.records(path)), None)
-    if header and header["shape"] != shape:
-        rows, columns = header["shape"]
-        raise StorageError(f"{path} is the checkpoint of a plate with --rows {rows} --columns {columns}")
-    if not header or sum(1 for _ in _rows(path)) != shape[0]:
-        raise StorageError(f"{path} is cut short")
-    return int(header["step"])
+    match next((record for record, _ in CHECKPOINT.records(path)), None):
+        case {"shape": (int(rows), int(columns))} if (rows, columns) != shape:
+            raise StorageError(f"{path} is the checkpoint of a plate with --rows {rows} --columns {columns}")
+        case {"shape": (int(), int(columns)), "step": int(step)} if sum(1 for _ in _rows(path, columns)) == shape[0]:
+            return step
+    raise StorageError(f"{path} is cut short, or damaged")
 
 
-def _rows(path: Path) -> Iterator[Grid]:
+def _rows(path: Path, columns: int) -> Iterator[Grid]:
     for record, _ in CHECKPOINT.records(path):
-        if isinstance(record, np.ndarray):
+        if isinstance(record, np.ndarray) and record.shape[1:] == (columns,) and record.dtype.kind == "f":
             yield from record
 
 

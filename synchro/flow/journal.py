@@ -10,17 +10,21 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from synchro.flow.net import FlowError
-from synchro.storage import Format, StorageError, encode, frame
+from synchro.storage import Format, StorageError, decode, encode, frame
 
 FILE = Format("journal", version=1)
 NAME, SNAPSHOT = "journal", "status.json"
 HEARTBEAT = 10
 SILENCE = 60
 """Seconds without a snapshot after which an engine on another host counts as dead."""
+_HEADER: dict[str, Any] = {"name": object, "time": float, "slots": int | float, "arguments": list}
+_HEADER |= dict.fromkeys(["file", "file from run", "folder from file"], str | None)
+_HEADER |= dict.fromkeys(["settings", "signatures", "unnamed", "graph"], dict)
 
 
 def is_run(folder: str | os.PathLike[str]) -> bool:
@@ -39,6 +43,18 @@ def frames(folder: Path, start: int = 0) -> Iterator[tuple[bytes, bytes, int]]:
         raise FlowError(f"{error}. Nothing was changed; the output of every job is still in {folder}") from None
 
 
+def header_of(folder: Path, encoded: bytes) -> dict[str, Any]:
+    """A frame's checksum may be right and its content wrong."""
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        header = decode(encoded)
+        if type(header) is dict and all(isinstance(header[key], kinds) for key, kinds in _HEADER.items()):
+            lists = [*header["graph"].values(), *header["unnamed"].values()]
+            words = chain(header["graph"], header["signatures"], header["signatures"].values(), *lists)
+            if {list, tuple}.issuperset(map(type, lists)) and {str}.issuperset(map(type, words)):
+                return header
+    raise FlowError(f"{folder / NAME} has a header that synchro did not write")
+
+
 def engine_of(folder: Path) -> str | None:
     """Names the engine that is running there, if one is."""
     with open(folder / NAME, "rb") as file:
@@ -52,7 +68,7 @@ def _holder(folder: Path, descriptor: int, mode: int) -> str | None:
         who = f"process {facts['pid']} on {facts['host']}"
         recent = facts["state"] == "running" and time.time() - facts["time"] < SILENCE
         elsewhere = facts["host"] != os.uname().nodename
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
         who, recent, elsewhere = "another process", False, False
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from synchro.core.codec import DecodeError, decode
+from synchro.core.codec import decode
 from synchro.flow.bulk import in_bulk
-from synchro.flow.journal import NAME, engine_of, frames, is_run, require_run
+from synchro.flow.journal import NAME, engine_of, frames, header_of, is_run, require_run
 from synchro.flow.net import FlowError
 
 __all__ = ["Activity", "Attempt", "Run", "is_run"]
@@ -65,15 +65,14 @@ class Run:
             alive = engine_of(self.path)  # first, since an engine writes its end before it lets go
             for encoded, raw, end in frames(self.path, self._read):
                 if raw:
-                    for kind, *facts in decode(raw):
-                        _NOTES[kind](self, *facts)
+                    self._take(decode(raw))
                 else:
-                    self._header(decode(encoded))
+                    self._header(header_of(self.path, encoded))
                 self._read = end
             self.started = self.started or (self.path / NAME).stat().st_mtime
         except OSError as error:
             raise FlowError(f"cannot read {self.path / NAME}: {error.strerror}") from None
-        except (DecodeError, LookupError, TypeError) as error:
+        except (LookupError, StopIteration, TypeError, ValueError) as error:
             raise FlowError(f"{self.path / NAME} is damaged after byte {self._read:,}: {error!r}") from None
         if self.ended is None:
             self.state = "running" if alive else "crashed"
@@ -83,9 +82,27 @@ class Run:
         counts = Counter(each.state for each in self.activities.values())
         return counts + Counter(waiting=sum(self._unopened.values()))
 
+    def _take(self, notes: list[Any]) -> None:
+        for note in notes:
+            match note:
+                case ["state", str(name), str(origin), str(state), str() | None as error]:
+                    self._state(name, origin, state, error)
+                case ["start", str(name), str(folder), time, str(resource), str(state), str(launcher)]:
+                    self._start(name, folder, _time(time), resource, state, launcher)
+                case ["finish", str(name), str(folder), str(state), start, end, int() | None as status]:
+                    self._finish(name, folder, state, start and _time(start), _time(end), status)
+                case ["attempt", str(name), str(folder), str(state)]:
+                    self._attempt(name, folder, state)
+                case ["unopened", str(name), int(cases)] if cases < 2**63:
+                    self._unopened[name] = cases
+                case ["ended", str(state), time, str() | None as error]:
+                    self._ended(state, _time(time), error)
+                case _:
+                    raise ValueError(f"the note {note!r:.80}")
+
     def _header(self, header: dict[str, Any]) -> None:
-        self.name, self.slots, self.graph = header["name"], header["slots"], header["graph"]
-        self.started, self.ended, self.error = self.started or header["time"], None, None
+        self.name, self.slots, self.graph = str(header["name"]), header["slots"], header["graph"]
+        self.started, self.ended, self.error = self.started or _time(header["time"]), None, None
         for name in [name for name, each in self.activities.items() if each.origin not in self.graph]:
             if self.activities[name].state in ("waiting", "ready") and not self.activities[name].attempts:
                 del self.activities[name]
@@ -113,9 +130,6 @@ class Run:
         attempt = self._attempt(name, folder, state)
         attempt.start, attempt.end, attempt.status = start or attempt.start, end, status
 
-    def _count(self, name: str, cases: int) -> None:
-        self._unopened[name] = cases
-
     def _ended(self, state: str, time: float, error: str | None) -> None:
         self.state, self.ended, self.error = state, time, error
         for activity in self.activities.values():
@@ -128,11 +142,7 @@ class Run:
                 activity.state = "skipped"
 
 
-_NOTES: dict[str, Any] = {
-    "state": Run._state,
-    "start": Run._start,
-    "attempt": Run._attempt,
-    "finish": Run._finish,
-    "unopened": Run._count,
-    "ended": Run._ended,
-}
+def _time(seconds: Any) -> float:
+    if not (isinstance(seconds, int | float) and abs(seconds) < 1e11):
+        raise ValueError(f"the time {seconds!r:.40}")
+    return float(seconds)

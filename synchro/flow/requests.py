@@ -58,9 +58,18 @@ def take(run_folder: Path) -> Iterator[tuple[dict[str, Any], Callable[[str | Non
             try:
                 request = json.loads(path.read_bytes())
                 path.unlink()
-            except (OSError, ValueError):
+            except (OSError, ValueError, RecursionError):
                 continue
-            yield request, partial(_answer, path.with_suffix(_ANSWERED))
+            answer = partial(_answer, path.with_suffix(_ANSWERED))
+            match request:
+                case (
+                    {"version": 1, "do": "halt" | "update"}
+                    | {"version": 1, "do": "open" | "block" | "cancel", "activity": str(), "data": _}
+                    | {"version": 1, "do": "throw", "activity": str(), "event": str(), "data": _}
+                ):
+                    yield request, answer
+                case _:  # as from a later synchro
+                    answer(None, f"the engine does not know the request {request!r:.80}; ask with the same synchro")
 
 
 def _answer(path: Path, text: str | None, error: str | None) -> None:

@@ -13,7 +13,7 @@ from synchro import launchers
 from synchro.core.errors import SynchroError
 from synchro.flow import changes, requests, winding
 from synchro.flow.attempts import LOCAL, open_launcher
-from synchro.flow.journal import NAME, Journal, engine_of, is_run, require_run
+from synchro.flow.journal import NAME, Journal, engine_of, header_of, is_run, require_run
 from synchro.flow.loading import Definition, load
 from synchro.flow.mistakes import summary
 from synchro.flow.net import FlowError, Net
@@ -22,7 +22,6 @@ from synchro.flow.reader import Run
 from synchro.flow.session import Result, Settings, has_needs, open_session
 from synchro.flow.state import State
 from synchro.launchers import Job, Launcher
-from synchro.storage import decode
 
 __all__ = ["Result", "Settings", "cancel", "default_slots", "resume", "run"]
 
@@ -71,7 +70,7 @@ def resume(
         encoded, batches = journal.read()
         if not encoded:
             raise FlowError(f"the run in {folder} ended before it began; start it again with `synchro flow run`")
-        header = decode(encoded)
+        header = header_of(path, encoded)
         definition = definition or _load_again(header, path, file)
         settings = Settings(**header["settings"] | (settings.given() if settings else {}))
         signatures = changes.signatures(definition.net, definition.folder)
@@ -134,7 +133,7 @@ def cancel(folder: StrPath) -> str:
         if journal.size:  # the engine's records stay as they are, so a resume collects what had ended by itself
             journal.write([["outcome", "cancelled"]], [["ended", "cancelled", time.time(), None]])
         journal.publish("cancelled")
-    if not (header and decode(header).get("on cancel")):
+    if not (header and header_of(journal.folder, header).get("on cancel")):
         return "cancelled"
     try:
         return resume(path, cancelling=True).state

@@ -32,6 +32,8 @@ class Adopted(Kept):
             self.end = self._look()
         except (OSError, LaunchError) as error:
             self.end = {"state": "unknown", "reason": f"cannot use {self.job.folder}: {error}"}
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            self.end = {"state": "unknown", "reason": f"its record in {self.job.folder} is damaged: {error!r}"}
         if self.end and self._folder is not None:
             os.close(self._folder)
 

@@ -38,7 +38,10 @@ class Allocation:
         self.inherited = inherited
         self.name: str = facts["name"]
         self.id: str | None = facts.get("id")
-        self.request = Request(**facts["request"])
+        try:
+            self.request = Request(**facts["request"])
+        except (KeyError, TypeError) as error:
+            raise LaunchError(f"{folder}/{record.REQUEST} is damaged: {error!r}") from None
         self.submitted = inherited
         self.tickets: dict[str, Ticket] = {}
         self.standing = Standing("live")
@@ -112,7 +115,7 @@ class Allocation:
             self._active = time.monotonic()
             if "closed" in entry:
                 self.closed = True
-            elif ticket := self.tickets.get(entry["folder"]):
+            elif "state" in entry and (ticket := self.tickets.get(entry.get("folder", ""))):
                 self.served = True
                 yield ticket, entry
 

@@ -25,6 +25,9 @@ Entry = dict[str, Any]
 Folder = str | os.PathLike[str] | int
 """A path, or a descriptor, which stays good when the folder is moved."""
 
+_KINDS: dict[str, Any] = {"status": int | None, "reason": str | None, "keeper": int, "pid": int}
+_KINDS |= dict.fromkeys(["state", "folder", "mark", "name"], str)
+_KINDS |= dict.fromkeys(["since", "seen", "started", "finished"], int | float | None)
 _encode = json.JSONEncoder(separators=(",", ":"), default=os.fspath, check_circular=False).encode
 
 
@@ -86,11 +89,16 @@ def tail(folder: Folder, name: str, offset: int = 0) -> tuple[list[Entry], int]:
     for text in filter(None, lines):
         try:
             entry = json.loads(text)
-        except ValueError:  # torn by a full disk or a crash; what it would have said stays unknown
+        except (ValueError, RecursionError):  # torn by a full disk or a crash; what it would have said stays unknown
             continue
-        if isinstance(entry, dict):
+        if isinstance(entry, dict) and (entry.get("version", VERSION) != VERSION or _is_sound(entry)):
             entries.append(entry)
     return entries, offset + sum(map(len, lines)) + len(lines)
+
+
+def _is_sound(entry: Entry) -> bool:
+    """No checksum guards a line. One whose values are of the wrong kind counts as torn."""
+    return all(isinstance(value, _KINDS.get(key, object)) for key, value in entry.items())
 
 
 def read(folder: Folder, name: str = ATTEMPT) -> Entry | None:

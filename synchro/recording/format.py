@@ -29,4 +29,11 @@ def records(path: Path, start: int = 0) -> Iterator[tuple[Any, bytes, int]]:
     """Each whole record from the byte `start` on, with its raw part and the byte at which it ends."""
     for encoded, raw, end in FILE.frames(path, start):
         # Nearly all are events, which hold only lists and numbers. The codec's hooks would take most of the time.
-        yield unpackb(encoded) if encoded[:2] == _EVENTS_OPENING else decode(encoded), raw, end
+        yield unpackb(encoded) if encoded[:2] == _EVENTS_OPENING else _decoded(encoded), raw, end
+
+
+def _decoded(encoded: bytes) -> Any:
+    record = decode(encoded)
+    if record[0] in (NAMES, STATE) and not isinstance(record[1], list):  # a range of a few bytes can fill the memory
+        raise TypeError("a list is missing")
+    return record

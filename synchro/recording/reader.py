@@ -101,6 +101,8 @@ class Recording:
             self.start = int(self.header["start"])
             self.date = datetime.fromtimestamp(0, UTC) + timedelta(seconds=self.header["date"])
             self.schema = Schema(self.fields)
+            if not (isinstance(self.header["clocks"], list) and isinstance(self.header.get("names"), list | None)):
+                raise TypeError("its members are not a list")
 
     @contextmanager
     def parsing(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from synchro.system.failure import say
 
@@ -99,10 +99,16 @@ def read(kinds: Iterable[str]) -> list[Tally]:
                 database.execute("BEGIN")
                 if _is_ours(database):
                     query = "SELECT * FROM tallies WHERE kind = ? ORDER BY resource, rowid"
-                    return [
-                        Tally(kind, *row[1:]) for kind in kinds for row in database.execute(query, [_storable(kind)])
-                    ]
+                    return [_tally(kind, row) for kind in kinds for row in database.execute(query, [_storable(kind)])]
     return []
+
+
+def _tally(kind: str, row: tuple[Any, ...]) -> Tally:
+    """SQLite keeps no checksums, so a changed bit can make a row of anything."""
+    match row:
+        case _, str(), _, int(), int(), _ if all(type(each) in (int, float) and 0 <= each < 1e15 for each in row[2:]):
+            return Tally(kind, *row[1:])
+    raise OSError("it is damaged")
 
 
 def _opened(path: Path) -> "closing[Connection]":
@@ -144,7 +150,7 @@ def _forgiving(path: Path) -> Iterator[None]:
 
     try:
         yield
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, sqlite3.Error, UnicodeDecodeError) as error:  # the last from a message about a damaged schema
         cause = getattr(error, "strerror", None) or error
         advice = 'set SYNCHRO_HISTORY to another file, or to "off"'
         say(f"going on without the history in {path}: {cause}; {advice}")

@@ -27,6 +27,7 @@ class TomlFile:
                 raise PlanningError(f"{path} must be a regular file of up to {MAX_FILE >> 20} MB")
             self._source = path.read_text(encoding="utf-8-sig")
             self.tables = tomllib.loads(self._source)
+            repr(self.tables)  # errors quote values, which fails for thousands of digits or levels
         except OSError as error:
             raise PlanningError(f"{path}: {error.strerror}") from None
         except UnicodeDecodeError:
