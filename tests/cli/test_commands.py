@@ -147,7 +147,9 @@ def test_doctor_names_the_mpi_and_tests_it(mpi):
     assert "THREAD_MULTIPLE works" in output
     assert ("hides any other" in output) == (sys.prefix in output.splitlines()[0])
     assert output.endswith("one, shared\nok\n")
-    assert "no THREAD_MULTIPLE" in mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0"}).finish().stdout
+    cluster = mpi.command(*SYNCHRO, "doctor", env={"SYNCHRO_THREADS": "0", "LOADEDMODULES": "mpi"}).finish().stdout
+    assert "no THREAD_MULTIPLE" in cluster
+    assert ("warning   this MPI" in cluster) == ("hides any other" in output)
 
 
 def test_run_lets_a_program_checkpoint_on_sigterm_and_leaves_nothing_when_killed(mpi):

@@ -330,11 +330,11 @@ def solving(mpi, *arguments):
 
 
 def test_solve_with_apps_gives_the_published_optima(mpi, shared):
-    job = solving(mpi, "tsp", shared / "tsplib/gr120.tsp", "-n", 1, "--apps", 2, "--tour", "tour").finish()
+    job = solving(mpi, "tsp", shared / "tsplib/gr120.tsp", "-n", 2, "--apps", 3, "--tour", "tour").finish()
     result = json.loads(job.stdout)
     assert (result["status"], result["value"], result["bound"]) == ("optimal", 6942, 6942)
     assert sorted(result["solution"]) == list(range(1, 121)) and (mpi.folder / "tour").exists()
-    assert len(result["apps"]) == 2 and sum(app["nodes"] for app in result["apps"]) == result["nodes"]
+    assert len(result["apps"]) == 3 and sum(app["nodes"] for app in result["apps"]) == result["nodes"]
     assert job.stderr.splitlines()[-1].split()[3:6] == ["6942", "6942", "0.00%"]
     file = shared / "knapsack/pisinger-csv/knapPI_11_20_1000.csv"
     optima = [int(line.split()[1]) for line in file.read_text().splitlines() if line.startswith("z ")]

@@ -6,13 +6,14 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from jobs import SYNCHRO, until
 from recorded import Made, at
 from rich.cells import cell_len
-from viewed import SHOWN, crowd, facts, hostile, runs, screen_of, solver, terminal, words
+from viewed import SEARCH, SHOWN, crowd, facts, hostile, runs, screen_of, search, solver, terminal, words
 
-from synchro.core.events import SECOND, Confirmed
+from synchro.core.events import SECOND, Confirmed, Depart, Join
 from synchro.recording import writer
 from synchro.view import screen
 
@@ -52,6 +53,29 @@ def test_the_one_quiet_rank_of_a_thousand_is_first_on_a_small_screen(tmp_path):
     heading = next(place for place, line in enumerate(lines) if line.startswith("rank state load"))
     assert lines[heading + 1].startswith("777 quiet")
     assert lines[-1].endswith("of 1,000")
+
+
+def test_a_running_search_has_its_gap_and_the_load_of_each_rank(tmp_path):
+    assert "best 80 bound 72 gap 10% nodes 10" in words(screen_of(search(tmp_path / "ended")))[1]
+    made = Made(tmp_path, 3, SEARCH)
+    made.report(1, 0, load=8.0)
+    made.report(2, 1, load=2.0)
+    made.report(3, 2, idle=True, resting=True)
+    made.recorder.flush()
+    assert [line.split()[:3] for line in words(screen_of(made.path))[-3:]] == [
+        ["0", "busy", "━━━━━━━━"],
+        ["1", "busy", "━━······"],
+        ["2", "idle", "········"],
+    ]
+
+
+def test_a_hub_has_the_state_of_each_member(tmp_path):
+    made = Made(tmp_path, ["east", "west", "north", "south"], {"x": 0})
+    made.turn(1, Join(0), Join(1), Join(2))
+    made.turn(2, Depart(1), Depart(2, failed=True))
+    made.recorder.flush()
+    states = dict(line.split()[:2] for line in words(screen_of(made.path))[-4:])
+    assert states == {"east": "running", "west": "finished", "north": "failed", "south": "expected"}
 
 
 def test_it_fits_every_terminal(thousand, tmp_path):
@@ -98,6 +122,7 @@ def test_a_real_program_from_before_its_start_to_its_kill(mpi):
         job = mpi.command(*SYNCHRO, "run", "-n", 2, "--record", folder, "count.py")
         for text in ("running counter program, 2 ranks", "all_of go 1", " 42\n"):
             top.shows(text)
+        assert not psutil.Process(top.pid).net_connections("all")
         job.kill()
         until(lambda: not job.processes())
         os.utime(folder / "run-00001.rec", (0, 0))
