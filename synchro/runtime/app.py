@@ -20,14 +20,14 @@ from synchro.core.fields import Schema
 from synchro.core.inbox import Listeners
 from synchro.core.rows import Array
 from synchro.core.synchronizer import named_regions
-from synchro.runtime import script, strays, world
+from synchro.runtime import script, sizes, world
 from synchro.runtime.delivery import Scope, Shield
 from synchro.runtime.launch import take_part
 from synchro.runtime.plan import Plan, layout
 from synchro.runtime.reporter import Reporter
 from synchro.runtime.run import Run
 from synchro.runtime.worker import Worker
-from synchro.system import failure, interrupts
+from synchro.system import interrupts
 from synchro.system.sources import Source, as_sources
 
 Arguments = ParamSpec("Arguments")
@@ -93,8 +93,8 @@ class App:
         plan = replace(self._plan, predicates=self._plan.predicates + as_sources(extra))
 
         def work(worker: Worker) -> Result:
-            if worker.rank == 0 and (mistake := strays.stale_size(main)):
-                failure.say(mistake)
+            if worker.rank == 0:
+                sizes.check_main(main)
             return self._execute(main, worker, worker.meeting.comm, worker.meeting.private, None)
 
         return take_part(plan, work, lambda statistics: setattr(self, "statistics", statistics))

@@ -10,6 +10,7 @@ from types import FrameType
 from mpi4py import MPI
 
 from synchro.core.errors import SynchroError
+from synchro.runtime import sizes
 from synchro.runtime.world import WORLD
 
 
@@ -24,6 +25,8 @@ def rest_of(frame: FrameType) -> Callable[[MPI.Intracomm], None]:
     code = compile(tree, file, "exec", frame.f_code.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
 
     def main(comm: MPI.Intracomm) -> None:
+        if comm.rank == 0:
+            sizes.check_code(code, names)
         names.update({name: comm for name, value in names.items() if value is WORLD})
         module = vars(MPI)
         earlier = {name: module[name] for name in ("COMM_WORLD", "Finalize")}

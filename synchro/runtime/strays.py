@@ -3,6 +3,7 @@
 import ast
 import inspect
 import linecache
+import operator
 import os
 import re
 from itertools import islice
@@ -20,12 +21,16 @@ _COLLECTIVE = re.compile(
 )
 _PAIRED = re.compile(r"(s?send|recv|sendrecv\w*|m?probe|neighbor_\w+)$", re.IGNORECASE)
 _WAIT = re.compile(r"wait(all|any|some)?$", re.IGNORECASE)
+_PARTNERS = {"send": [1], "ssend": [1], "recv": [1], "probe": [0], "mprobe": [0]}
+_PARTNERS |= {"sendrecv": [1, 4], "sendrecv_replace": [1, 3]}
+"""The places of `dest` and `source` among the arguments."""
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mod: operator.mod}
 
 
 class Stray(NamedTuple):
     where: str
     hopeless: bool
-    """It is a collective, which the synchronizer will never join."""
+    """It needs the synchronizer, which will never join it."""
 
 
 def stray_call(frame: FrameType) -> Stray | None:
@@ -33,74 +38,72 @@ def stray_call(frame: FrameType) -> Stray | None:
     code = frame.f_code
     if not any(kind.match(name) for name in code.co_names for kind in (_COLLECTIVE, _PAIRED, _WAIT)):
         return None
-    if not (method := _method(frame)):
+    if not (call := _call(frame)) or not isinstance(method := call.func, ast.Attribute):
         return None
     where = f"in {ast.unparse(method)}() at {os.path.basename(code.co_filename)}, line {method.lineno}"
     if _WAIT.match(method.attr):  # a request does not tell its communicator
         known = [*frame.f_locals.values(), *frame.f_globals.values()]
-        return Stray(where, False) if "COMM_WORLD" in code.co_names or any(map(_holds_synchronizer, known)) else None
-    hopeless = bool(_COLLECTIVE.match(method.attr))
-    if (hopeless or _PAIRED.match(method.attr)) and _holds_synchronizer(
-        _value(method.value, frame.f_globals | dict(frame.f_locals))
-    ):
-        return Stray(where, hopeless)
-    return None
-
-
-def stale_size(function: object) -> str | None:
-    """What to say if the function's module has kept the size of the world, and so counts the synchronizer."""
-    names = getattr(inspect.unwrap(function), "__globals__", {})  # type: ignore[arg-type]
-    if WORLD.size == 1 or not any(type(value) is int and value == WORLD.size for value in names.values()):
+        return Stray(where, False) if "COMM_WORLD" in code.co_names or any(map(holds_synchronizer, known)) else None
+    names = frame.f_globals | dict(frame.f_locals)
+    if (synchronizer := _synchronizer_in(value_of(method.value, names))) is None:
         return None
-    for statement in _parse(file := str(names.get("__file__"))).body:
-        match statement:
-            case ast.Assign(value=ast.Tuple(elts=values)):
-                pass
-            case ast.Assign(value=value):
-                values = [value]
-            case _:
-                continue
-        for value in values:
-            size = value.func if isinstance(value, ast.Call) else value
-            if not (isinstance(size, ast.Attribute) and size.attr in ("size", "Get_size")):
-                continue
-            if _holds_synchronizer(_value(size.value, names)):
-                return (
-                    f"{ast.unparse(value)} at {os.path.basename(file)}, line {value.lineno}, counts the synchronizer, "
-                    "so work that is divided by it misses a share; use comm.size in main, app.workers or app.run_rest()"
-                )
-    return None
+    if _PAIRED.match(method.attr):
+        return Stray(where, any(_whole(each, names) == synchronizer for each in _partners(call, method.attr)))
+    return Stray(where, True) if _COLLECTIVE.match(method.attr) else None
 
 
-def _parse(file: str) -> ast.Module:
+def _partners(call: ast.Call, method: str) -> list[ast.expr]:
+    named = [each.value for each in call.keywords if each.arg in ("source", "dest")]
+    return named + [each for place, each in enumerate(call.args) if place in _PARTNERS.get(method.lower(), ())]
+
+
+def _whole(node: ast.expr, names: dict[str, object]) -> int | None:
+    """The value of simple arithmetic on ranks and sizes, or None."""
+    match node:
+        case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _ARITHMETIC:
+            first, second = _whole(left, names), _whole(right, names)
+            return None if first is None or not second else int(_ARITHMETIC[type(sign)](first, second))
+        case ast.Attribute(value=owner, attr="rank" | "size" as what) if holds_synchronizer(value_of(owner, names)):
+            return int(getattr(value_of(owner, names), what))
+    value = node.value if isinstance(node, ast.Constant) else value_of(node, names)
+    return value if type(value) is int else None
+
+
+def parse(file: str) -> ast.Module:
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError, RecursionError):  # the file has changed since it was loaded
         return ast.Module([], [])
 
 
-def _method(frame: FrameType) -> ast.Attribute | None:
+def _call(frame: FrameType) -> ast.Call | None:
     _, line, _, column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-    for node in ast.walk(_parse(frame.f_code.co_filename)):
+    for node in ast.walk(parse(frame.f_code.co_filename)):
         if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (line, column):
-            return node.func if isinstance(node.func, ast.Attribute) else None
+            return node
     return None
 
 
-def _value(node: ast.expr, names: dict[str, object]) -> object:
+def value_of(node: ast.expr, names: dict[str, object]) -> object:
     """Of a dotted name. It runs none of the program's code."""
     if isinstance(node, ast.Attribute):
-        return inspect.getattr_static(_value(node.value, names), node.attr, None)
+        return inspect.getattr_static(value_of(node.value, names), node.attr, None)
     return names.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _holds_synchronizer(value: object) -> bool:
+def holds_synchronizer(value: object) -> bool:
+    return _synchronizer_in(value) is not None
+
+
+def _synchronizer_in(value: object) -> int | None:
+    """Its rank there, if this is a communicator that holds it."""
     if not issubclass(type(value), MPI.Intracomm) or WORLD.size == 1 or not value:
-        return False
+        return None
     assert isinstance(value, MPI.Intracomm)
     world, group = WORLD.group, value.group
     try:
-        return world.Translate_ranks([world.size - 1], group) != [MPI.UNDEFINED]
+        [rank] = world.Translate_ranks([world.size - 1], group)
+        return None if rank == MPI.UNDEFINED else rank
     finally:
         world.Free()
         group.Free()

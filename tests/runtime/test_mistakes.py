@@ -42,9 +42,17 @@ def start(mpi, line):
 
 
 @pytest.mark.parametrize(
-    "call", ["world.allreduce(1)", "MPI.COMM_WORLD.Barrier()", "solver.comm.allgather(abs(1))", "ring.Barrier()"]
+    "call",
+    [
+        "world.allreduce(1)",
+        "MPI.COMM_WORLD.Barrier()",
+        "solver.comm.allgather(abs(1))",
+        "ring.Barrier()",
+        "world.recv(source=(world.rank - 1) % world.size)",
+        "ring.Ssend(np.ones(1), 2)",
+    ],
 )
-def test_a_collective_with_the_synchronizer_in_it_ends_the_job(mpi, call):
+def test_a_call_that_needs_the_synchronizer_ends_the_job(mpi, call):
     error = start(mpi, call).finish(1).stderr
     assert f"it would wait for ever in {call.partition('(')[0]}() at mine.py, line {LINE}. COMM_WORLD" in error
     assert "Traceback" not in error
@@ -53,7 +61,7 @@ def test_a_collective_with_the_synchronizer_in_it_ends_the_job(mpi, call):
 @pytest.mark.parametrize(
     ("call", "said"),
     [
-        ("world.recv(source=world.size - 1)", f"ranks 0, 1 in world.recv() at mine.py, line {LINE}. COMM_WORLD"),
+        ("world.recv()", f"ranks 0, 1 in world.recv() at mine.py, line {LINE}. COMM_WORLD"),
         ("MPI.Request.Waitall([world.Irecv(np.ones(1), 2)])", f"in MPI.Request.Waitall() at mine.py, line {LINE}"),
         ("ring.allreduce(1)", "native code that lets no thread run. If that is MPI: COMM_WORLD"),
         ("app.wait('stpo')", 'every rank is waiting: ranks 0, 1 for "stpo"'),
@@ -77,11 +85,33 @@ def test_a_traceback_shows_the_programs_frames_alone(mpi):
     assert error.count("File ") == 1
 
 
-def test_a_size_that_counts_the_synchronizer_is_named(mpi):
-    script = HEAD.replace("ring =", "rank, size = world.Get_rank(), world.Get_size()\nring =") + "app.run(main)"
-    (mpi.folder / "mine.py").write_text(script)
-    error = mpi.command(*SYNCHRO, "run", "-n", 2, "mine.py").finish().stderr
-    assert error.count("world.Get_size() at mine.py, line 10, counts the synchronizer") == 1
+def with_size(mpi, lines):
+    script = HEAD.replace("ring =", "rank, size = world.Get_rank(), world.Get_size()\nring =")
+    (mpi.folder / "mine.py").write_text(f"{script}{lines}\napp.run(main)")
+    return mpi.command(*mpiexec(3), sys.executable, "mine.py")
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        ("    rank or print([n for n in range(rank, 9, size)])", 'main uses "size"'),
+        (
+            "    rank or Part().do()\nshare = 9 // size\nclass Part:\n    def do(self): print(share)",
+            'Part.do uses "share"',
+        ),
+        ("app.run_rest()\nrank or print(9 // size)\nsys.exit()", '<module> uses "size"'),
+    ],
+)
+def test_work_is_not_divided_by_a_size_that_counts_the_synchronizer(mpi, lines, said):
+    job = with_size(mpi, lines).finish(1)
+    assert job.stderr.count(f"{said}, but world.Get_size() at mine.py, line 10, counts the synchronizer") == 1
+    assert not job.stdout
+
+
+def test_the_size_of_the_world_may_serve_outside_main_or_less_one(mpi):
+    lines = "    rank or print(size - 1, workers)\nworkers = size\nworkers -= 1\ndef later(): return 9 // size"
+    job = with_size(mpi, lines).finish()
+    assert (job.stdout, job.stderr) == ("2 2\n", "")
 
 
 PORTED = """\
