@@ -193,7 +193,7 @@ class _Reader(Source):
         words = [(line, word) for line in rows for word in line.text.split()]
         if len(words) % 2 == 0 or words[-1][1] != "-1":
             raise self.error(end, "FIXED_EDGES_SECTION must hold pairs of cities and end with -1")
-        edges: list[tuple[int, int]] = []
+        edges: dict[tuple[int, int], None] = {}
         # Fixed edges form paths. A city at the end of one maps to the other end; an inner city is absent.
         far_end = {city: city for city in range(self.cities)}
         for (line, first), (_, second) in zip(words[:-1:2], words[1::2], strict=True):
@@ -207,5 +207,5 @@ class _Reader(Source):
                 raise self.error(line, f"the fixed edge {a + 1} {b + 1} closes a cycle that leaves cities out")
             left, right = far_end.pop(a), far_end.pop(b)
             far_end[left], far_end[right] = right, left
-            edges.append((a, b))
+            edges[a, b] = None
         return tuple(edges)
