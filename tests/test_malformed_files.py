@@ -21,14 +21,16 @@ from synchro.flow.planning import history
 from synchro.flow.planning.resources import read_resources
 from synchro.flow.planning.values import PlanningError
 from synchro.flow.reader import Run
-from synchro.hub import keys, register
+from synchro.hub import Hub, keys, register
 from synchro.launchers import processes, record
 from synchro.launchers.adoption import Adopted
 from synchro.launchers.allocation import Allocation
 from synchro.launchers.job import Job, LaunchError
 from synchro.recording import format
+from synchro.search import checkpoint_file
 from synchro.search.ledger import SearchLedger
 from synchro.storage import StorageError, encode, frame
+from synchro.view.folder import Folder
 
 HERE = Path(__file__).parent
 
@@ -65,6 +67,21 @@ def test_the_header_of_a_journal(run, change):
     write(run / "journal", journal.FILE, next(journal.FILE.records(run / "journal"))[0] | change)
     with pytest.raises(FlowError, match="journal has a header that synchro did not write"):
         running.resume(run, file=HERE / "flow/version-1/flow.py")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [({"x": 1}, "has the setting 'x'"), ({"scheduler": 5}, "scheduler is 5")]
+)
+def test_the_settings_in_a_journal(run, settings, cause):
+    write(run / "journal", journal.FILE, next(journal.FILE.records(run / "journal"))[0] | {"settings": settings})
+    with pytest.raises(FlowError, match=cause):
+        running.resume(run, file=HERE / "flow/version-1/flow.py")
+
+
+def test_a_plan_that_ends_beyond_all_time(run):
+    (run / "plan.json").write_text((run / "plan.json").read_text().replace('"end": 2.0', '"end": 1e308'))
+    with pytest.raises(StorageError, match="is not a plan that synchro wrote"):
+        Folder(run).read(run)
 
 
 def test_a_status_is_only_advice(run):
@@ -134,6 +151,19 @@ def test_a_file_of_keys(tmp_path, change):
 def test_a_register(tmp_path, entry):
     with pytest.raises(HubError, match="members is damaged"):
         register.Register(write(tmp_path / "members", register.FILE, entry), afresh=False)
+
+
+def test_a_hub_whose_field_has_changed_since_it_was_interrupted(tmp_path):
+    entries = ["a", "running", 1, ("far", 7, 9), {}], ["b", "finished", 1, (), {"n": 0.5}]
+    write(tmp_path / "hub.json.members", register.FILE, *entries)
+    with pytest.raises(HubError, match=r'cannot take its members back, since b gave 0.5 for the field "n"'):
+        Hub({"n": 0}, file=tmp_path / "hub.json").__enter__()
+    assert len(list(register.FILE.records(tmp_path / "hub.json.members"))) == 2
+
+
+def test_a_checkpoint_of_a_search(tmp_path):
+    with pytest.raises(StorageError, match="saved is damaged"):
+        checkpoint_file.read(write(tmp_path / "saved", checkpoint_file.FILE, [np.zeros(2), {}]), {})
 
 
 @pytest.mark.parametrize("change", [{"done": 1.5}, {"pool_bound": {}}, {"facts": {}}, {"done": {}}])

@@ -36,7 +36,8 @@ def main(options: argparse.Namespace) -> int:
                 data = "" if each.data is None else f" {each.data!r}"
                 cause = each.predicate or ("from outside" if run.is_hub else "OS signal")
                 targets = listed(each.to, "member" if run.is_hub else "rank") if each.to else "no one"
-                print(f"{each.time:12.6f} s  {cause}: {each.name}{data} to {targets}")
+                line = f"{each.time:12.6f} s  {cause}: {each.name}{data} to {targets}"
+                print(line.encode(errors="backslashreplace").decode())
     except (StorageError, FileNotFoundError, SynchroError, UnknownField) as error:
         raise CommandError(_one_line(error)) from None
     return 0
@@ -67,7 +68,7 @@ def _one_line(error: Exception) -> str:
 def _as_json(value: Any) -> Any:
     """What JSON cannot hold, such as NaN or a tuple as a key, becomes its Python spelling."""
     if isinstance(value, (np.ndarray, np.generic)):
-        value = value.tolist()
+        value = value.tolist() if value.size else []
     if isinstance(value, dict):
         return {key if isinstance(key, str) else repr(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, (list, tuple, set, frozenset)):

@@ -72,6 +72,8 @@ def resume(
             raise FlowError(f"the run in {folder} ended before it began; start it again with `synchro flow run`")
         header = header_of(path, encoded)
         definition = definition or _load_again(header, path, file)
+        if unknown := header["settings"].keys() - vars(Settings()):
+            raise FlowError(f"{path / NAME} has the setting {unknown.pop()!r:.80}, which this synchro lacks")
         settings = Settings(**header["settings"] | (settings.given() if settings else {}))
         signatures = changes.signatures(definition.net, definition.folder)
         changed = changes.differences(header["signatures"], signatures)

@@ -44,6 +44,9 @@ class Settings:
     def __post_init__(self) -> None:
         if self.slots is not None and (type(self.slots) is not int or self.slots < 1):
             raise FlowError(f"slots is {self.slots!r}; give a whole number, 1 or more")
+        for name in ("launcher", "scheduler", "bind", "advertise"):
+            if not (isinstance(value := getattr(self, name), str | None) or (name == "scheduler" and callable(value))):
+                raise FlowError(f"{name} is {value!r:.80}; give a string")
         if self.resources is not None:
             text = str(self.resources)
             self.resources = text if text.isdecimal() else os.path.abspath(text)

@@ -1,6 +1,7 @@
 """A member's end of the link. One thread at a time uses it, and only `join`, `sleep` and `leave` block."""
 
 import os
+import struct
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -15,6 +16,7 @@ from synchro.core import codec
 from synchro.core.errors import HubError
 from synchro.core.fields import Schema
 from synchro.hub import keys, protocol, sockets
+from synchro.hub.attempt import MALFORMED
 from synchro.hub.channel import Channel
 from synchro.hub.protocol import HEADER
 from synchro.system import hosts
@@ -155,7 +157,10 @@ class Client:
         now, socket, was_lost = monotonic(), self._socket, self.lost
         self._flush(now)
         while (events := socket.get(_EVENTS)) & _IN:  # type: ignore[operator]
-            self._take(socket.recv(), messages, now)
+            try:
+                self._take(socket.recv(), messages, now)
+            except (*MALFORMED, struct.error) as error:
+                self.refusal = self.refusal or f"it sent a malformed frame: {error}"[:500]
             if messages and not was_lost:
                 return messages
             self._flush(now)

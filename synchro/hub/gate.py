@@ -165,7 +165,9 @@ class Gate:
             try:
                 attempt.channel.acknowledge(acknowledged)
                 fresh = kind == protocol.DATA and attempt.channel.accept(number, len(data), now)
-                messages = list(codec.decode(data[HEADER.size :])) if fresh else []
+                messages = codec.decode(data[HEADER.size :]) if fresh else []
+                if type(messages) is not list:
+                    raise TypeError("its messages are not a list")
             except MALFORMED as error:
                 raise Refusal.of(error) from None
             self._unflushed.add(attempt)
@@ -176,6 +178,8 @@ class Gate:
         with malformed():
             hello = codec.decode(body)
             token, name, ours = str(hello["token"]), hello["name"], hello["epoch"] == self._epoch
+            if not (isinstance(name, str | None) and isinstance(hello["epoch"], str | None)):
+                raise TypeError("its name or its epoch is not text")
             received = int(hello["received"]) * ours
             hello |= {"insist": bool(hello["insist"]), "clock": str(hello["clock"])}
             if not all(type(hello[each]) is int and 0 < hello[each] < 2**61 for each in ("asked", "time")):

@@ -153,7 +153,11 @@ class Hub:
 
         if register.earlier:
             say(f"the hub on {self.file.name} was interrupted, and takes back {', '.join(self._awaited())[:200]}")
-            self._members.restore(register.earlier)
+            try:
+                self._members.restore(register.earlier)
+            except (TypeError, ValueError) as error:
+                advice = f"undo the change of its state, or remove {self.file}.members to begin afresh"
+                raise HubError(f"the hub cannot take its members back, since {error}; {advice}") from None
             self._members.inherit(register.retained)
             self._timers += [_Timer(monotonic() + self.patience + 2, inf, give_up), _Timer(0, inf, bury)]
 
@@ -278,16 +282,16 @@ class Hub:
     def _act(self, attempt: Attempt, message: list[Any]) -> None:
         gate, name = self._open(), attempt.name
         match message:
-            case [protocol.TELL, str(topic), bytes(encoded)] if name:
+            case [int(protocol.TELL), str(topic), bytes(encoded)] if name:
                 with malformed():
                     data = codec.decode(encoded)
                 if topic not in self._listeners:
                     say(f'the hub has no listener for the message "{topic:.100}" from {name}')
                 for listener in self._listeners.setdefault(topic, []):
                     listener(name, data)
-            case [protocol.FORWARD, str(topic), bytes(encoded), to, bool(retain)] if not name:
+            case [int(protocol.FORWARD), str(topic), bytes(encoded), to, bool(retain)] if not name:
                 gate.send(attempt, protocol.message(protocol.ANSWER, *self._forward(topic, encoded, to, retain)))
-            case [protocol.LEAVE, ending] if ending in protocol.ENDINGS:
+            case [int(protocol.LEAVE), str(ending)] if ending in protocol.ENDINGS:
                 gate.release(attempt)
                 if name:
                     self._members.end(name, ending)

@@ -48,7 +48,10 @@ def read(path: Path, identity: dict[str, str]) -> tuple[Header, Iterator[list[En
     """Both this and the chunks of entries raise StorageError for a file that cannot be used."""
     records = (record for record, _ in FILE.records(path))
     match next(records, None):
-        case [0, {"identity": dict(theirs), "solution": None | [_, _] as best, "floor": floor, "nodes": int(nodes)}]:
+        case [
+            int(0),
+            {"identity": dict(theirs), "solution": None | [_, _] as best, "floor": floor, "nodes": int(nodes)},
+        ] if {str}.issuperset(map(type, [*theirs, *theirs.values()])):
             solution = best and (_number(path, best[0]), best[1])
         case record:
             raise _unusable(path, record)
@@ -65,9 +68,9 @@ def read(path: Path, identity: dict[str, str]) -> tuple[Header, Iterator[list[En
 def _entries(path: Path, records: Iterator[Any]) -> Iterator[list[Entry]]:
     while True:
         match next(records, None):
-            case [2]:
+            case [int(2)]:
                 return
-            case [1, list(chunk)] if all(type(entry) is tuple and len(entry) == 2 for entry in chunk):
+            case [int(1), list(chunk)] if all(type(entry) is tuple and len(entry) == 2 for entry in chunk):
                 yield [(_number(path, bound), node) for bound, node in chunk]
             case record:
                 raise _unusable(path, record)

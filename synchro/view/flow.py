@@ -1,7 +1,6 @@
 """The sheet of a flow's run."""
 
 import json
-import math
 import re
 import time
 from collections import Counter
@@ -32,7 +31,7 @@ class Planned:
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Planned":
-        if not 0 <= row["start"] <= row["end"] < math.inf:
+        if not 0 <= row["start"] <= row["end"] < 1e100:
             raise ValueError(f"the times of {row['task']}")
         return cls(str(row["task"]), str(row["resource"]), float(row["start"]), float(row["end"]))
 

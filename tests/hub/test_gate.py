@@ -10,6 +10,7 @@ import stat
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import zmq
@@ -150,6 +151,8 @@ NONSENSE = {
     "a malformed message, of no kind": lambda: [data([99])],
     "a malformed message, empty": lambda: [data([])],
     "a malformed message, as data": lambda: [data([protocol.TELL, "note", b"\xc1"])],
+    "its messages are not a list": lambda: [HEADER.pack(1, protocol.DATA, 1, 0) + codec.encode(range(2**62))],
+    "a malformed message, with an array": lambda: [data([protocol.LEAVE, np.zeros(2)])],
     "it acknowledged frame 500": lambda: [data(acknowledged=500)],
     "is out of order": lambda: [data(*[[protocol.REPORT, hosts.now(), {"n": 1}]] * 2)],
     "or in the future": lambda: [data([protocol.REPORT, 2**60, {"n": 1}])],
@@ -232,6 +235,12 @@ def test_what_is_too_large_is_refused_at_the_sender_and_the_largest_arrives(tmp_
 def test_a_member_of_a_hub_with_another_protocol_is_told(tmp_path, monkeypatch):
     monkeypatch.setattr(Client, "_introduce", lambda client, asked: client._transmit(HEADER.pack(7, 2, 0, 0)))
     with serving(tmp_path, {}) as hub, pytest.raises(HubError, match="refused a: it speaks version 7 of the protocol"):
+        Member("a", hub.file).__enter__()
+
+
+def test_a_member_gives_up_a_hub_whose_frames_it_cannot_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(Client, "_settle_in", lambda client, welcome, messages: welcome["absent"])
+    with serving(tmp_path, {}) as hub, pytest.raises(HubError, match="it sent a malformed frame: 'absent'"):
         Member("a", hub.file).__enter__()
 
 
