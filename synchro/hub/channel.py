@@ -9,7 +9,8 @@ from synchro.hub.protocol import ACK, DATA, HEADER, VERSION
 
 WINDOW = 32
 WINDOW_BYTES = 8 << 20
-MERGE_BYTES = 256 << 10
+MERGE_BYTES = 8 << 10
+"""With the window, it bounds the reports that wait at a hub that is behind. The rest wait at their senders."""
 ACK_DELAY = 0.5
 
 

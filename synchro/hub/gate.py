@@ -17,8 +17,8 @@ from synchro.hub.router import Router, has_input
 from synchro.system import hosts
 
 MAX_BACKLOG = 1 << 30
-MAX_TURN = 2000
-"""Frames read in one turn, so that a flood cannot keep the predicates from theirs."""
+MAX_TURN, FRAME_TOLL = 1 << 20, 512
+"""The bytes read in one turn, so that a flood cannot keep the predicates from theirs; and what a frame adds."""
 CHECK, RECHECK, FAREWELL = 5.0, 0.05, 5.0
 
 
@@ -86,13 +86,14 @@ class Gate:
         return ready
 
     def _read(self, now: float, most: int) -> None:
-        while most:
+        while most > 0:
             route, frame = self._router.receive()
             try:
                 self._take(route, frame, now)
             except Refusal as refusal:
                 self._refuse(route, str(refusal))
-            if (most := most - 1) and not has_input(self._router.socket):
+            most -= len(frame) + FRAME_TOLL
+            if most > 0 and not has_input(self._router.socket):
                 return
 
     def send(self, attempt: Attempt, message: bytes) -> None:
