@@ -54,7 +54,9 @@ def main(options: argparse.Namespace) -> int:
             hub = Hub(state, options.predicates, regions, members=options.expect, **settings)
             services = [search.serve(hub), balance.serve(hub)]
             stack.enter_context(hub)
-        except (OSError, TypeError, ValueError) as error:
+        except OSError as error:
+            raise CommandError(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+        except (TypeError, ValueError) as error:
             raise CommandError(str(error)) from None
         for service in services:
             stack.callback(service.close)

@@ -41,7 +41,7 @@ def main(options: argparse.Namespace) -> int:
     except UNREADABLE as error:
         raise CommandError(text.printable(str(error), 1000)) from None
     except OSError as error:
-        raise CommandError(f"{error.filename or output}: {error.strerror}") from None
+        raise CommandError(f"{str(error.filename or output).removesuffix('.partial')}: {error.strerror}") from None
     for note in [*notes, f"wrote {output}"]:
         print(f"synchro: {note}", file=sys.stderr)
     return 0

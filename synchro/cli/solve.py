@@ -102,7 +102,9 @@ def _summary(result: dict[str, Any], kind: str) -> str:
     if result["status"] == "infeasible":
         outcome = "there is no solution"
     elif result["status"] != "optimal":
-        outcome = f"best {result['value']}, bound {result['bound']} ({result['status'].replace('_', ' ')})"
+        best = "no solution yet" if result["value"] is None else f"best {result['value']}"
+        bound = "no bound yet" if result["bound"] is None else f"bound {result['bound']}"
+        outcome = f"{best}, {bound} ({result['status'].replace('_', ' ')})"
     label = "tour" if kind == "tsp" else "items"
     solution = " ".join(map(str, result["solution"] or ()))
     shares = " + ".join(f"{app['nodes']:,}" for app in result.get("apps", ()))

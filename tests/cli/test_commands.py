@@ -11,6 +11,7 @@ from jobs import SYNCHRO, open_mpi
 
 from synchro import recording
 from synchro.apps import tsp
+from synchro.cli.solve import _summary
 
 SCRIPT = """
 import sys, synchro, neighbour
@@ -170,3 +171,9 @@ def test_open_mpis_refusal_to_run_as_root_is_shown_and_not_overridden(mpi):
         pytest.skip("this needs Open MPI and root")
     job = mpi.command("env", "-u", "OMPI_ALLOW_RUN_AS_ROOT", *SYNCHRO, "doctor").finish("failure")
     assert "--allow-run-as-root" in job.stdout + job.stderr
+
+
+def test_a_search_that_was_stopped_at_once_is_summed_up_in_words():
+    result = {"name": "a", "value": None, "bound": None, "status": "time_limit", "solution": None}
+    summary = _summary(result | {"nodes": 0, "seconds": 0}, "tsp")
+    assert summary.startswith("a: no solution yet, no bound yet (time limit); 0 nodes")
