@@ -169,11 +169,12 @@ def decode(data: bytes | bytearray | memoryview) -> Any:
     def from_list(items: list[Any]) -> Any:
         return unused.pop().build(items[1:]) if items and type(items[0]) is _Kind else items
 
+    unmarked = type(data) is bytes and len(data) < 256 and _EMPTY_EXTENSION not in data
     try:
         value = msgpack.unpackb(
             data,
             ext_hook=kind,
-            list_hook=None if type(data) is bytes and _EMPTY_EXTENSION not in data else from_list,
+            list_hook=None if unmarked else from_list,
             max_ext_len=0,  # ours are empty, and msgpack would build its own timestamps without asking
             strict_map_key=False,
             unicode_errors="surrogatepass",
