@@ -168,7 +168,16 @@ def test_macros_that_explode_are_refused(submit, first):
         ('"A" == "a" && "A" =!= "a"', True),
         ("!(x is undefined)", False),
         ("x ?: pow(2, 3) / 2.", 4.0),
+        ("0 > 0 ? 8 / 0 : 1", 1),
+        ("ifThenElse(true, 2, -(8 % 0))", 2),
+        ("0 != 0 && 8 / 0 > 1", False),
     ],
 )
 def test_expressions(text, value):
     assert evaluate(text, {}.get, Where("x")) == value
+
+
+@pytest.mark.parametrize("text", ["1 ? 8 / 0 : 1", "8 / 0 > 1 || true", "!(8 / 0)", "member(1, {8 / 0})"])
+def test_an_error_in_the_branch_that_is_taken_is_refused(text):
+    with pytest.raises(FormatError, match="cannot evaluate"):
+        evaluate(text, {}.get, Where("x"))

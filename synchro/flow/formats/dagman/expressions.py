@@ -36,6 +36,7 @@ _STRICT: dict[str, Callable[..., Any]] = {
     "/": _divide,
     "%": lambda a, b: a - b * _divide(a, b),
 }
+_UNARY: dict[str, Callable[..., Any]] = {"!": operator.not_, "-": operator.neg, "+": operator.pos}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "int": lambda value: int(float(value)),
     "real": float,
@@ -58,6 +59,8 @@ def evaluate(text: str, attribute: Callable[[str], Any], where: Where) -> Any:
         parser = _Parser(text, attribute)
         value = parser.conditional()
         parser.expect("")
+        if isinstance(value, Exception):
+            raise value
     except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
         cause = f": {error}" if type(error) is ValueError else ""
         raise where.error(f"cannot evaluate {quoted(text)}{cause}") from None
@@ -69,19 +72,31 @@ def holds(text: str, attributes: Mapping[str, Any], where: Where) -> bool | None
     return None if value is None else bool(value)
 
 
+def _apply(function: Callable[..., Any], *values: Any) -> Any:
+    """An error is a value, as in ClassAds, so that one in a branch that is not taken does no harm."""
+    for value in values:
+        if isinstance(value, Exception):
+            return value
+    try:
+        return None if None in values else function(*values)
+    except (ValueError, TypeError, ArithmeticError) as error:
+        return error
+
+
 def _binary(symbol: str, a: Any, b: Any) -> Any:
     if symbol == "?:":
         return b if a is None else a
     if symbol in ("||", "&&"):
         decisive = symbol == "||"
-        if any(side is not None and bool(side) is decisive for side in (a, b)):
-            return decisive
+        for side in (a, b):
+            if isinstance(side, Exception):
+                return side
+            if side is not None and bool(side) is decisive:
+                return decisive
         return None if a is None or b is None else not decisive
     if symbol not in _STRICT:
         return (type(a) is type(b) and a == b) == (symbol in ("=?=", "is"))
-    if a is None or b is None:
-        return None
-    return _STRICT[symbol](*(side.lower() if isinstance(side, str) else side for side in (a, b)))
+    return _apply(_STRICT[symbol], *(side.lower() if isinstance(side, str) else side for side in (a, b)))
 
 
 class _Parser:
@@ -124,15 +139,15 @@ class _Parser:
     def _operand(self) -> Any:
         if not (token := self._tokens.pop()):
             raise ValueError("it ends too soon")
-        if token in ("!", "-", "+"):
-            value = self._operand()
-            return None if value is None else {"!": not value, "-": -value, "+": value}[token]
+        if token in _UNARY:
+            return _apply(_UNARY[token], self._operand())
         if token == "(":
             value = self.conditional()
             self.expect(")")
             return value
         if token == "{":
-            return self._list("}")
+            values = self._list("}")
+            return next((each for each in values if isinstance(each, Exception)), values)
         if token[0] == '"' and len(token) > 1:
             return re.sub(r'\\(["\\])', r"\1", token[1:-1])
         if token[0] in "0123456789.":
@@ -146,7 +161,7 @@ class _Parser:
 
 
 def _choose(condition: Any, then: Any, otherwise: Any) -> Any:
-    return None if condition is None else then if condition else otherwise
+    return _apply(lambda holds: then if holds else otherwise, condition)
 
 
 def _call(name: str, values: list[Any]) -> Any:
@@ -156,4 +171,4 @@ def _call(name: str, values: list[Any]) -> Any:
         return values == [None]
     if name not in _FUNCTIONS:
         raise ValueError(f"the function {quoted(name)} is not supported")
-    return None if None in values else _FUNCTIONS[name](*values)
+    return _apply(_FUNCTIONS[name], *values)
