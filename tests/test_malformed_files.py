@@ -11,9 +11,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from synchro import recording
+from synchro import cli, recording
 from synchro.apps.heat import files as heat
 from synchro.balance.across import service
+from synchro.core.control import resolve
 from synchro.core.errors import HubError
 from synchro.flow import journal, requests, running
 from synchro.flow.net import FlowError
@@ -76,6 +77,22 @@ def test_the_settings_in_a_journal(run, settings, cause):
     write(run / "journal", journal.FILE, next(journal.FILE.records(run / "journal"))[0] | {"settings": settings})
     with pytest.raises(FlowError, match=cause):
         running.resume(run, file=HERE / "flow/version-1/flow.py")
+
+
+def test_a_file_is_given_for_a_run_that_had_none(run):
+    header = next(journal.FILE.records(run / "journal"))[0] | {"signatures": {}}
+    write(run / "journal", journal.FILE, header | dict.fromkeys(["file", "file from run", "folder from file"]))
+    with pytest.raises(FlowError, match="the flow is not the one that this run began with"):
+        running.resume(run, file=HERE / "flow/version-1/flow.py")
+    with pytest.raises(FlowError, match="is gone"):
+        running.resume(run, file="x" * 300)
+
+
+def test_a_report_of_text_that_is_not_unicode(run):
+    with (run / "journal").open("ab") as file:
+        file.writelines(frame([], [encode([["state", "lambda", "lambda", "\udc80", None]])]))
+    assert cli.main(["report", str(run), "-o", str(run / "page.html")]) == 0
+    assert r"\udc80" in (run / "page.html").read_text("utf-8")
 
 
 def test_a_plan_that_ends_beyond_all_time(run):
@@ -179,6 +196,13 @@ def test_a_checkpoint_of_the_plate(tmp_path, header, block):
     strip = SimpleNamespace(shape=(2, 2), comm=SimpleNamespace(rank=0, bcast=lambda value: value))
     with pytest.raises(StorageError, match="plate is cut short, or damaged"):
         heat.resume(strip, write(tmp_path / "plate", heat.CHECKPOINT, header, np.zeros(block)))
+
+
+def test_endless_targets_are_refused_at_the_first_wrong_one(tmp_path):
+    with pytest.raises(ValueError, match="there is no member 2"):
+        resolve(range(2**62), 2, {})
+    with pytest.raises(TypeError, match="0 is not a member"):
+        Hub({}, file=tmp_path / "hub.json").signal("stop", to=range(2**62))
 
 
 def test_a_recording_with_endless_names(tmp_path):

@@ -37,7 +37,7 @@ def main(options: argparse.Namespace) -> int:
         # A rename would put a file in the place of a device or a link, such as /dev/stdout.
         special = output.is_symlink() or (output.exists() and not output.is_file())
         with output.open("wb") if special else replacing(output) as file:
-            file.write(content.encode())
+            file.write(content.encode(errors="backslashreplace"))
     except UNREADABLE as error:
         raise CommandError(text.printable(str(error), 1000)) from None
     except OSError as error:

@@ -46,15 +46,17 @@ def resolve(to: Targets, count: int, regions: Mapping[str, tuple[int, ...]]) -> 
         if to not in regions:
             raise ValueError(f'there is no region "{to}"{suggest(to, regions)}')
         return regions[to]
-    members: list[Any] = list(to) if isinstance(to, Iterable) else [to]
-    for member in members:
+    members: set[int] = set()
+    given: Iterable[Any] = to if isinstance(to, Iterable) else [to]
+    for member in given:
         if isinstance(member, (bool, np.bool_)):
             raise TypeError("a mask does not name members; use state.members[mask]")
         if not isinstance(member, Integral):
             raise TypeError(f"{member!r} is not a member; members are numbered from 0 to {count - 1}")
         if not 0 <= int(member) < count:
             raise ValueError(f"there is no member {member}; members are numbered from 0 to {count - 1}")
-    return tuple(sorted({int(member) for member in members}))
+        members.add(int(member))
+    return tuple(sorted(members))
 
 
 class Control:

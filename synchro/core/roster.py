@@ -48,7 +48,7 @@ class OpenSynchronizer(Synchronizer):
         attached = [
             each.using(on="consistent") if each.on == "step" else each for each in map(as_predicate, predicates)
         ]
-        named = {region: _several(names) for region, names in (regions or {}).items()}
+        named = {region: list(_several(names)) for region, names in (regions or {}).items()}
         own = (each.region for each in attached if isinstance(each.region, tuple))
         self.names: list[str] = list(dict.fromkeys(chain(_several(members), *named.values(), *own)))
         self._places = {name: member for member, name in enumerate(self.names)}
@@ -167,5 +167,5 @@ class OpenSynchronizer(Synchronizer):
         return rows
 
 
-def _several(names: Any) -> list[Any]:
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+def _several(names: Any) -> Iterable[Any]:
+    return names if isinstance(names, Iterable) and not isinstance(names, str) else [names]

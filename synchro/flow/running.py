@@ -181,11 +181,11 @@ def _new_folder(folder: StrPath | None, definition: Definition) -> Path:
 def _load_again(header: dict[str, Any], path: Path, file: StrPath | None) -> Definition:
     if not (file or header["file"]):
         raise FlowError("this flow was not defined in a file; build it again, and call flow.resume(folder)")
-    nearby = Path(file or os.path.normpath(path / header["file from run"]))
-    found = (nearby if file or nearby.is_file() else Path(header["file"])).absolute()
-    if not found.is_file():
+    nearby = Path(file or os.path.normpath(path / (header["file from run"] or "")))
+    found = (nearby if file or os.path.isfile(nearby) else Path(header["file"])).absolute()
+    if not os.path.isfile(found):
         raise FlowError(f"the flow's file {found} is gone; say where it is with --file")
-    return load(found, header["arguments"], Path(os.path.normpath(found.parent / header["folder from file"])))
+    return load(found, header["arguments"], Path(os.path.normpath(found.parent / (header["folder from file"] or ""))))
 
 
 def default_slots(launcher: str) -> int:

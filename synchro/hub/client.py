@@ -257,7 +257,7 @@ class Client:
 
     def _settle_in(self, welcome: dict[str, Any], messages: list[Any]) -> None:
         restarted = self.welcome and welcome["epoch"] != self.welcome["epoch"]
-        self.welcome, self.name, self._insist = welcome, welcome["name"], True
+        self.welcome, self.name, self._insist = welcome, welcome["name"] and str(welcome["name"]), True
         self._schema, self._who = Schema(welcome["fields"], "the hub"), f"the program {self.name}"
         if restarted:
             latest = [protocol.message(protocol.REPORT, self.stamp(0), self._values)] if self._values else []

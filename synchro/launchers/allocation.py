@@ -40,6 +40,7 @@ class Allocation:
         self.id: str | None = facts.get("id")
         try:
             self.request = Request(**facts["request"])
+            hash(self.request)  # the broker finds its pilots by it
         except (KeyError, TypeError) as error:
             raise LaunchError(f"{folder}/{record.REQUEST} is damaged: {error!r}") from None
         self.submitted = inherited

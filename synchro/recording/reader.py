@@ -203,7 +203,7 @@ class Recording:
 
 def signal_of(record: list[Any], raw: bytes) -> Signal:
     match record:
-        case [_, int(), int(number), str(name), list(to), str(predicate)]:
+        case [_, int(), int(number), str(name), list(to), str(predicate)] if {int}.issuperset(map(type, to)):
             return Signal(name, None, tuple(to), number, raw, predicate=predicate)
     raise ValueError("not a signal")
 

@@ -73,6 +73,8 @@ class Service:
         self._shelve()
 
     def _route(self, name: str, message: Any) -> None:
+        if not isinstance(message, list | tuple):
+            raise TypeError("it is not a list")
         kind, number, *parts = message
         book = self._open.get(number)
         match kind, parts:
