@@ -26,7 +26,8 @@ def work(cases: int) -> None:
     results = balance.map(simulate, range(cases), across=True)
     if results is not None:  # on rank 0 of every program
         shares = sorted(Counter(name for _, name in results).items())
-        print(f"the sum is {sum(square for square, _ in results)}; tasks by program: {dict(shares)}")
+        # One write, since both programs print at the same moment, and their output is not buffered.
+        sys.stdout.write(f"the sum is {sum(square for square, _ in results)}; tasks by program: {dict(shares)}\n")
 
 
 def serve(cases: str, folder: Path) -> int:

@@ -113,7 +113,7 @@ def test_files_in_many_blocks_and_files_that_cannot_be_used(mpi):
     assert mpi.run(program, workers=1).values == 2 * [
         [
             "plate is the checkpoint of a plate with --rows 11 --columns 4",
-            "cut is cut short",
+            "cut is cut short, or damaged",
             "out.npy is not a synchro heat checkpoint",
             "missing/plate: No such file or directory",
             ". is a folder",
