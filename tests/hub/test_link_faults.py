@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import os
 import signal
 import subprocess
@@ -256,6 +257,16 @@ def test_a_hubs_last_signal_reaches_a_member_that_is_slow_to_read(tmp_path):
         until(lambda: hub._gate is None)
         assert [message[1] for message in until(client.poll)] == ["last"]
         client.close()
+
+
+@pytest.mark.parametrize(("message", "held"), [([protocol.ASK, 1], True), ([protocol.SIGNAL, "go", b"\xc0", 0], False)])
+def test_a_signal_ends_the_pacing_of_reports_but_a_question_does_not(tmp_path, message, held):
+    with serving(tmp_path, {}) as hub, contextlib.closing(Client(hub.file, "a", insist=True)) as client:
+        client.join()
+        client.held_until, messages = math.inf, []
+        head = protocol.HEADER.pack(protocol.VERSION, protocol.DATA, client._channel.received + 1, 0)
+        client._take(head + protocol.message(message), messages, time.monotonic())
+        assert (messages, bool(client.held_until)) == ([message], held)
 
 
 def test_a_member_takes_reports_and_messages_from_many_threads(tmp_path):
