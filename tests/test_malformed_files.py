@@ -210,3 +210,6 @@ def test_a_recording_with_endless_names(tmp_path):
     path = write(tmp_path / "a.rec", format.FILE, header, [format.NAMES, range(2**62)])
     with pytest.raises(StorageError, match="a record that synchro did not write"):
         _ = recording.read(path).names
+    for key in ("names", "clocks", "predicates"):
+        with pytest.raises(StorageError, match="are not a list"):
+            recording.read(write(path, format.FILE, [format.HEADER, header[1] | {key: range(2**62)}]))

@@ -267,5 +267,5 @@ class Client:
         self._channel.acknowledge(welcome["received"])
         self._channel.rewind()
         self._welcomed = True
-        self._services.update(welcome["services"])
+        self._services.update(welcome["services"].keys())
         self._check_services()

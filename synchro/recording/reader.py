@@ -101,8 +101,9 @@ class Recording:
             self.start = int(self.header["start"])
             self.date = datetime.fromtimestamp(0, UTC) + timedelta(seconds=self.header["date"])
             self.schema = Schema(self.fields)
-            if not (isinstance(self.header["clocks"], list) and isinstance(self.header.get("names"), list | None)):
-                raise TypeError("its members are not a list")
+            lists = self.header["clocks"], self.header["predicates"], self.header["names"] if self.is_hub else []
+            if not all(isinstance(each, list) for each in lists):
+                raise TypeError("its clocks, predicates or names are not a list")
 
     @contextmanager
     def parsing(self) -> Iterator[None]:
