@@ -163,8 +163,8 @@ def test_a_program_that_checkpoints_unasked_is_run_again_but_not_for_ever(monkey
 def test_a_frozen_program_is_ended(monkeypatch):
     monkeypatch.setattr("synchro.fleet.lifecycle.LAST_WORDS", 0)
     with make(patience=1) as fleet:
-        reach(fleet, start(fleet))
-        fleet.hub.signal("freeze")
+        start(fleet)
+        fleet.hub.signal("freeze", retain=True)
         assert fleet.run(timeout=DEADLINE, check=False) == {"p": "failed"}
 
 
