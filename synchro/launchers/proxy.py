@@ -29,6 +29,7 @@ class Proxy(Launcher):
         self._by_folder: dict[str, Job] = {}
         self._groups: dict[Job, Sequence[Job]] = {}
         self._cancels: dict[Job, record.Entry] = {}
+        self._unmade: dict[str, str] = {}
         self._unread = b""
         self._hire()
 
@@ -77,7 +78,10 @@ class Proxy(Launcher):
         for job in jobs:
             if self._survive or self._remote:
                 job.check_streams()
-            record.prepare(job)
+            try:
+                record.prepare(job)
+            except OSError as error:  # its claim will fail, but only for want of the folder
+                self._unmade[str(job.folder)] = f"cannot make the attempt's folder: {error.strerror} ({error.filename})"
         self._add(jobs)
         self._groups.update(dict.fromkeys(jobs, tuple(jobs)))
         self._tell({"do": "start", "jobs": [job.fields() for job in jobs]})
@@ -103,7 +107,7 @@ class Proxy(Launcher):
             with contextlib.suppress(BlockingIOError):
                 data += os.read(self._readable, 1 << 20)
         *lines, self._unread = (self._unread + data).split(b"\n")
-        ended = [Ended.of(self._by_folder.pop(end["folder"]), end) for end in map(json.loads, lines)]
+        ended = [self._ended(json.loads(line)) for line in lines]
         for each in ended:
             self.jobs.remove(each.job)
             self._groups.pop(each.job, None)
@@ -111,6 +115,11 @@ class Proxy(Launcher):
         if gone:
             self._replace_keeper()
         return ended
+
+    def _ended(self, end: record.Entry) -> Ended:
+        if (cause := self._unmade.pop(end["folder"], None)) and end["state"] == "error":
+            end["reason"] = cause
+        return Ended.of(self._by_folder.pop(end["folder"]), end)
 
     def _replace_keeper(self) -> None:
         errors = self._keeper.stderr

@@ -4,7 +4,6 @@ Each is lines of JSON with one writer. Creating `attempt` is the one step that d
 a keeper creates it to start the job, and anyone else creates it to bar the job from starting.
 """
 
-import contextlib
 import json
 import os
 from typing import Any
@@ -124,7 +123,6 @@ def prepare(job: Job) -> None:
     try:
         os.mkdir(job.folder)
     except OSError:
-        with contextlib.suppress(OSError):  # then the claim fails, and says why
-            os.makedirs(job.folder, exist_ok=True)
+        os.makedirs(job.folder, exist_ok=True)
         if used(job):
             raise Taken(f"{job.folder} holds an attempt already; adopt that, or give {job} another folder") from None

@@ -1,5 +1,6 @@
 """What is particular to jobs on this host."""
 
+import errno
 import json
 import os
 import shutil
@@ -258,6 +259,20 @@ def test_a_folder_that_cannot_be_written_is_an_error_and_runs_nothing(bench):
     Path("file").touch()
     [ended] = run(bench.launcher(), Job(["touch", "ran"], "file/attempt"))
     assert ended.state == "error" and "Not a directory" in ended.reason and not Path("ran").exists()
+
+
+def test_a_full_disk_is_named_when_the_folder_cannot_be_made(bench, monkeypatch):
+    def mkdir(path, *mode, real=os.mkdir):
+        if str(path).endswith("second"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+        real(path, *mode)
+
+    launcher, jobs = bench.launcher(), [Job(["touch", "ran"], name) for name in ("first", "second")]
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    launcher.start_together(jobs)
+    first, second = ends(launcher, *jobs)
+    assert (first.state, second.state) == ("refused", "error") and "No space left on device" in second.reason
+    assert not launcher.jobs and not Path("ran").exists()
 
 
 def test_stored_records_open_and_a_torn_or_newer_one_is_no_success(bench):
