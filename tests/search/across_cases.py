@@ -212,11 +212,11 @@ def tasks_run_once_and_come_in_order():
 
 
 def a_failing_task_stops_both():
-    pace = pacer()
-
     def task(number):
-        pace()
-        return 1 / (ME == "a")
+        """Work that failed before "a" came is forgotten once "b" has left, and "a" would then do it alone."""
+        Path(f"working-{ME}").touch()
+        time.sleep(0.01)
+        return 1 / (ME == "a" or not Path("working-a").exists())
 
     with pytest.raises(ZeroDivisionError if ME == "b" else synchro.HubError) as caught:
         balance.map(task, range(5000), across=True, fingerprint=3)
