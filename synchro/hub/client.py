@@ -256,6 +256,8 @@ class Client:
         self._transmit(protocol.frame(protocol.HELLO, hello | {"asked": asked, "time": hosts.now()}))
 
     def _settle_in(self, welcome: dict[str, Any], messages: list[Any]) -> None:
+        if any(isinstance(initial, list | tuple) for initial in welcome["fields"].values()):
+            raise TypeError("the initial value of a field is not an array")
         restarted = self.welcome and welcome["epoch"] != self.welcome["epoch"]
         self.welcome, self.name, self._insist = welcome, welcome["name"] and str(welcome["name"]), True
         self._schema, self._who = Schema(welcome["fields"], "the hub"), f"the program {self.name}"

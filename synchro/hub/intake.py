@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from synchro.core.events import SECOND, Batch, Confirmed, Handled
 from synchro.core.fields import Schema
 from synchro.core.rows import Unpacker
@@ -18,6 +20,7 @@ class Intake:
         """The latest of each field."""
         self.asked: int | None = None
         self._packer = Unpacker(schema, member)
+        self._arrays = [field.name for field in schema.bulky if field.kind is np.ndarray]
         self._foreign = foreign
         self._stamp = 0
 
@@ -56,6 +59,9 @@ class Intake:
         return items
 
     def _batch(self, reports: list[tuple[int, Any]]) -> Batch:
+        for name in self._arrays:  # NumPy would make one from a range, whose few bytes can fill the memory
+            if any(name in values and type(values[name]) is not np.ndarray for _, values in reports):
+                raise TypeError(f'its value for the field "{name}" is not an array')
         batch = self._packer.pack(reports, "it")
         for _, values in reports:
             self.values |= values

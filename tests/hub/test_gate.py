@@ -158,12 +158,14 @@ NONSENSE = {
     "or in the future": lambda: [data([protocol.REPORT, 2**60, {"n": 1}])],
     'it reported "m"': lambda: [data([protocol.REPORT, hosts.now(), {"m": 1}])],
     "0.5": lambda: [data([protocol.REPORT, hosts.now(), {"n": 0.5}])],
+    "is not an array": lambda: [data([protocol.REPORT, hosts.now(), {"pair": [range(2**62)]}])],
     "a second hello": lambda: [hello("twice")],
 }
 
 
 def test_nonsense_is_refused_with_a_reason_and_harms_no_one_else(tmp_path):
-    with serving(tmp_path, {"n": 0}, lambda state, control: None) as hub, Member("good", hub.file) as good:
+    fields = {"n": 0, "pair": [0, 0]}
+    with serving(tmp_path, fields, lambda state, control: None) as hub, Member("good", hub.file) as good:
         for reason, frames in NONSENSE.items():
             with bare_socket(hub, listed_pair(hub)) as socket:
                 socket.connect(hub.address)
