@@ -183,7 +183,7 @@ def test_a_checkpoint_of_a_search(tmp_path):
         checkpoint_file.read(write(tmp_path / "saved", checkpoint_file.FILE, [np.zeros(2), {}]), {})
 
 
-@pytest.mark.parametrize("change", [{"done": 1.5}, {"pool_bound": {}}, {"facts": {}}, {"done": {}}])
+@pytest.mark.parametrize("change", [{"done": 1.5}, {"pool_bound": {}}, {"facts": {}}, {"done": {}}, {"id": "x" * 300}])
 def test_a_ledger(change):
     records = [each for each, _ in service.FILE.records(HERE / "balance/version-1.ledger")]
     records[0][1] |= change

@@ -321,6 +321,7 @@ def _is_sound(stored: dict[str, Any], holders: dict[str, Any]) -> bool:
         stored.keys() == _STORED.keys()
         and all(isinstance(stored[name], kind) for name, kind in _STORED.items())
         and stored["id"].isalnum()
+        and len(stored["id"]) <= 32  # it names the file
         and _only(str, [*stored["terms"], *stored["terms"].values(), *stored["done"]])
         and _only(int, stored["done"].values())
         and holders.keys() <= stored["done"].keys()
