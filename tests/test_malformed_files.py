@@ -213,3 +213,5 @@ def test_a_recording_with_endless_names(tmp_path):
     for key in ("names", "clocks", "predicates"):
         with pytest.raises(StorageError, match="are not a list"):
             recording.read(write(path, format.FILE, [format.HEADER, header[1] | {key: range(2**62)}]))
+    with pytest.raises(StorageError, match="are not numbers"):
+        recording.read(write(path, format.FILE, [format.HEADER, header[1] | {"clocks": [0, range(2**62)]}]))

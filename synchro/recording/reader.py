@@ -104,6 +104,8 @@ class Recording:
             lists = self.header["clocks"], self.header["predicates"], self.header["names"] if self.is_hub else []
             if not all(isinstance(each, list) for each in lists):
                 raise TypeError("its clocks, predicates or names are not a list")
+            if not {int}.issuperset(map(type, self.header["clocks"])):
+                raise TypeError("its clocks are not numbers")
 
     @contextmanager
     def parsing(self) -> Iterator[None]:

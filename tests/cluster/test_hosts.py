@@ -68,7 +68,8 @@ def test_consistent_states_hold_across_different_clocks_and_replay(mpi):
 def test_states_do_not_dry_up_when_reports_come_faster_than_the_clocks_can_tell(mpi):
     def program():
         def enough(state, control):
-            if state.reported.all() and not state.finished.any():
+            # On a loaded machine the ranks may long take turns, and only reports at one time are too close to tell.
+            if state.reported.all() and not state.finished.any() and control.statistics["missed"]:
                 control.memory.setdefault("seconds", set()).add(round(state.time, 2))
                 if len(control.memory["seconds"]) >= 50:
                     control.signal("stop")
