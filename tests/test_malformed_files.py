@@ -205,6 +205,14 @@ def test_endless_targets_are_refused_at_the_first_wrong_one(tmp_path):
         Hub({}, file=tmp_path / "hub.json").signal("stop", to=range(2**62))
 
 
+def test_a_recording_whose_time_or_failure_is_of_another_type(tmp_path):
+    header = next(format.records(HERE / "recording/version-1-hub.rec"))[0]
+    path = write(tmp_path / "a.rec", format.FILE, header, [format.EVENTS, -1e300, []], [format.FAILURE, np.zeros(0)])
+    assert recording.read(path).failure == "[]"
+    with pytest.raises(StorageError, match="a time that never comes"):
+        list(recording.read(path).turns())
+
+
 def test_a_recording_with_endless_names(tmp_path):
     header = next(format.records(HERE / "recording/version-1-hub.rec"))[0]
     path = write(tmp_path / "a.rec", format.FILE, header, [format.NAMES, range(2**62)])

@@ -122,7 +122,7 @@ class Recording:
         with self.parsing():
             for record, raw, _ in format.records(self.path):
                 if record[0] == format.EVENTS:
-                    if record[1] >= NEVER:
+                    if type(record[1]) is not int or abs(record[1]) >= NEVER:
                         raise ValueError("a time that never comes")
                     if turn.events or turn.signals or turn.enrolled or turn.now != self.start:
                         yield turn
@@ -166,7 +166,7 @@ class Recording:
     @property
     def failure(self) -> str | None:
         """The traceback that ended the run, if the synchronizer heard of one."""
-        return self._last.get(format.FAILURE)
+        return str(self._last[format.FAILURE]) if format.FAILURE in self._last else None
 
     @cached_property
     def signals(self) -> list[Decision]:
