@@ -6,6 +6,7 @@ import linecache
 import operator
 import os
 import re
+from functools import lru_cache
 from itertools import islice
 from types import FrameType
 from typing import NamedTuple
@@ -70,8 +71,14 @@ def _whole(node: ast.expr, names: dict[str, object]) -> int | None:
 
 
 def parse(file: str) -> ast.Module:
+    """The tree is shared, and must not be changed."""
+    return _tree("".join(linecache.getlines(file)))
+
+
+@lru_cache(maxsize=8)
+def _tree(source: str) -> ast.Module:
     try:
-        return ast.parse("".join(linecache.getlines(file)))
+        return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):  # the file has changed since it was loaded
         return ast.Module([], [])
 
