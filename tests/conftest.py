@@ -32,6 +32,9 @@ def _environment(tmp_path_factory):
         patch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")
         patch.setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")
         patch.setenv("SYNCHRO_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
+        # The tests start thousands of processes. Each would compile synchro again, and start threads that spin.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
         yield
 
 
