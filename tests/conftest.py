@@ -39,8 +39,11 @@ def _environment(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _history_of_its_own(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("SYNCHRO_HISTORY", str(tmp_path_factory.mktemp("history") / "history.sqlite"))
+def _folders_of_its_own(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("t")
+    monkeypatch.setenv("SYNCHRO_HISTORY", str(folder / "history.sqlite"))
+    # Open MPI's launcher cannot start where a killed one with the same process id has left its files.
+    monkeypatch.setenv("TMPDIR", str(folder))
 
 
 @pytest.fixture

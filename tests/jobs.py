@@ -15,6 +15,7 @@ from pathlib import Path
 import cloudpickle
 import psutil
 
+from synchro.launchers.processes import litter
 from synchro.system import segments
 
 DEADLINE = float(os.environ.get("TEST_DEADLINE", 90))
@@ -110,7 +111,7 @@ class Job:
 
     def kill(self):
         for process in self.processes():
-            segments.free(segments.mapped_by(process.pid))
+            segments.free(litter(process))
             with contextlib.suppress(psutil.Error):
                 process.kill()
         self.process.wait()

@@ -73,6 +73,8 @@ class Adopted(Kept):
             if time.monotonic() >= self._kill_at:
                 self.send_signal(signal.SIGKILL)
             return None
+        if self._family:
+            self._family.tidy()
         where = f" on {facts['host']}" if "host" in facts else ""
         return self._verdict or {"state": "unknown", "reason": f"the process that kept it{where} died before it ended"}
 

@@ -289,7 +289,7 @@ class Attempt(Kept):
                     family.send(signal.SIGKILL)
                 pause = min(pause * 1.5, 0.25)
                 yield time.monotonic() + pause
-        family.free_memory()
+        family.tidy()
         self._family, self._kill_at = None, math.inf
 
 

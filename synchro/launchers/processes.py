@@ -132,7 +132,7 @@ class Family:
     def __init__(self, mark: str | None, session: int | None) -> None:
         self._mark = mark
         self._session = session
-        self._segments: set[str] = set()
+        self._litter: set[str] = set()
         self._known: set[Process] = set()  # remembered, since one may lose its last tie when its parent dies
 
     def members(self) -> set["Process"]:
@@ -164,7 +164,7 @@ class Family:
         members = self.members()
         if number in (signal.SIGTERM, signal.SIGKILL):
             for process in members:
-                self._segments.update(segments.mapped_by(process.pid))
+                self._litter.update(litter(process))
         if number in (signal.SIGKILL, signal.SIGCONT):
             _send(members, number)
         elif number == signal.SIGSTOP:
@@ -180,9 +180,20 @@ class Family:
             else:
                 _send(ranks or leader, number)
 
-    def free_memory(self) -> None:
+    def tidy(self) -> None:
         """Once all have ended."""
-        segments.free(self._segments)
+        segments.free(self._litter)
+
+
+def litter(process: "Process") -> list[str]:
+    """What MPI would leave behind, if this process were killed now."""
+    import psutil
+
+    paths = segments.mapped_by(process.pid)
+    with contextlib.suppress(psutil.Error):
+        if process.name().startswith(_LAUNCHERS):
+            paths.append(segments.folder_of(process.pid, process.environ()))
+    return paths
 
 
 def _sort(members: set["Process"]) -> tuple[list["Process"], list["Process"]]:

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from contextlib import ExitStack
 from typing import Any
 
 from synchro.launchers import mpiexec
@@ -21,7 +22,9 @@ def supervise(job: Job, timeout: float | None = None, **streams: Any) -> int:
     # In a session of its own, a terminal's Ctrl-C reaches it once, through us.
     child = subprocess.Popen(command, env=environment, start_new_session=True, preexec_fn=end_with_parent, **streams)
     family = Family(None, child.pid)
-    with child:
+    with ExitStack() as stack:
+        stack.callback(family.tidy)
+        stack.enter_context(child)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:
                 signal.signal(number, lambda got, _: family.send(signal.SIGTERM if got == signal.SIGHUP else got))

@@ -18,7 +18,7 @@ from synchro.core.errors import SynchroError, listed
 from synchro.runtime import board, relay, stream
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Wire
-from synchro.system import failure, hosts
+from synchro.system import failure, hosts, segments
 from synchro.system.doorbell import LOOPBACK, Bell, backoff
 
 Value = TypeVar("Value")
@@ -26,6 +26,7 @@ Value = TypeVar("Value")
 WORLD = MPI.COMM_WORLD
 """The real one, also while `run_rest` has put the workers in its place."""
 MAX_STREAMS = 256
+_WITHOUT_PEERS = WORLD.size == 1
 _CARD = 512
 _LAUNCHERS = {
     "SYNCHRO_WORLD_SIZE": "PMI_RANK",
@@ -119,6 +120,8 @@ def _answer_roll_call(pid: int) -> None:
             time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
     if os.getpid() == pid:
         relay.leave()  # only now is it known that no rank has failed
+        if _WITHOUT_PEERS:  # Open MPI counts on a launcher to free this
+            segments.free(segments.mapped_by(pid, segments.OPEN_MPI))
 
 
 atexit.register(_answer_roll_call, os.getpid())

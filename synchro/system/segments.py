@@ -1,19 +1,28 @@
-"""The shared memory that MPICH leaves behind, megabytes for each rank, when a job is killed or aborts."""
+"""What MPI leaves behind when a job is killed or aborts: megabytes of shared memory for each rank, and a folder."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
+
+OPEN_MPI = r"(?:sm|vader)_segment\.\S+"
+_ANY = rf"mpich_\w+|{OPEN_MPI}"
 
 
-def mapped_by(pid: int) -> list[str]:
+def mapped_by(pid: int, names: str = _ANY) -> list[str]:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", errors="replace") as maps:
-        return re.findall(r"(?m) (/dev/shm/mpich_\w+)$", maps.read())
+        return re.findall(rf"(?m) (/dev/shm/(?:{names}))$", maps.read())
     return []
+
+
+def folder_of(pid: int, environment: Mapping[str, str]) -> str:
+    """That of Open MPI's launcher. While it is there, no later launcher with this process id can start."""
+    return os.path.join(environment.get("TMPDIR") or "/tmp", f"ompi.{pid}")
 
 
 def free(paths: Iterable[str]) -> None:
     """Processes that have them mapped keep their use."""
     for path in paths:
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)

@@ -15,6 +15,7 @@ from jobs import mpiexec, open_mpi, until
 from launching import HOLD, ONCE, STUCK, adopt, ends, file, go, gone, output, run, states, up
 
 from synchro.launchers import Job, LaunchError, Local, Taken, local, processes, program, record
+from synchro.system import segments
 
 SAMPLES = Path(__file__).parent / "version-1"
 PARENT = """
@@ -296,3 +297,15 @@ def test_a_missing_or_mismatched_mpi_ends_a_job_with_its_cause(bench):
     ended = run(bench.launcher(), absent, foreign)
     assert "cannot start absent" in ended[0].reason
     assert not ended[1].ok and "does not match the MPI library" in output(foreign, "stderr")
+
+
+def test_a_killed_job_leaves_no_shared_memory_and_nothing_in_the_way_of_a_later_launcher(bench):
+    launcher, job = bench.launcher(), bench.python(STUCK, "deaf", ranks=3, grace=0.1)
+    launcher.start(job)
+    up(job)
+    used = [path for pid in file(job, "pids").read_text().split() for path in segments.mapped_by(int(pid))]
+    folders = list(Path(os.environ["TMPDIR"]).glob("ompi.*"))
+    assert used and bool(folders) == open_mpi()
+    launcher.cancel(job)
+    assert states(ends(launcher, job)) == ["cancelled"]
+    assert not any(map(os.path.exists, used + folders))

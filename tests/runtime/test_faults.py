@@ -303,5 +303,9 @@ def test_a_job_that_fails_leaves_no_shared_memory(mpi):
 
     mpi.run(lambda: synchro.App({}).run(main), status=1)
     used = [path for file in mpi.folder.glob("segments-*") for path in file.read_text().split()]
-    assert used or open_mpi()
-    assert not any(map(os.path.exists, used))
+    assert used and not any(map(os.path.exists, used))
+
+
+def test_a_plain_process_leaves_no_shared_memory(mpi):
+    [used] = mpi.run(lambda: synchro.App({}).run(lambda comm: segments.mapped_by(os.getpid())), workers=None).values
+    assert used and not any(map(os.path.exists, used))
