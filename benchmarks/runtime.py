@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from table import row, table, target
@@ -103,7 +104,8 @@ def memory():
 
 def transfers():
     for size in (100, 1 << 20, 64 << 20):
-        ours, peer = job("transfer", size)
+        # In jobs of their own, since what one leaves in the heap changes the other's page faults tenfold.
+        ours, peer = medians({way: partial(job, "transfer", size, way) for way in ("app", "comm")}).values()
         row(f"{size:,} bytes by `app.send`; to a rank that spins in `recv`", f"{ours:,.0f} µs; {peer:,.0f} µs", "")
     ours, peer = job("steps")
     row("a `safepoint`; a blocking `Allreduce`", f"{ours:.1f} µs; {peer:.1f} µs", "")

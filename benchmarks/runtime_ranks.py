@@ -308,20 +308,21 @@ def memory(count=5_000_000):
     return {"growth": growth, "sent": 2 * count, "seen": WORLD.bcast(seen[0] - 2, root=2)}  # 2 for leaving
 
 
-def transfer(size):
+def transfer(size, way):
     app, data = synchro.App({}), bytes(size)
     count = max(5, min(2000, 200_000_000 // size))
 
     def main(comm):
-        other, times = 1 - RANK, []
-        ways = [(lambda: app.send("x", data, to=other), lambda: app.wait("x"))]
-        for send, receive in [*ways, (lambda: comm.send(data, other), lambda: comm.recv(source=other))]:
-            comm.Barrier()
-            began = perf_counter()
-            for _ in range(count):
-                (receive(), send()) if RANK else (send(), receive())
-            times.append((perf_counter() - began) / count / 2 * 1e6)
-        return times
+        other = 1 - RANK
+        send, receive = {
+            "app": (lambda: app.send("x", data, to=other), lambda: app.wait("x")),
+            "comm": (lambda: comm.send(data, other), lambda: comm.recv(source=other)),
+        }[way]
+        comm.Barrier()
+        began = perf_counter()
+        for _ in range(count):
+            (receive(), send()) if RANK else (send(), receive())
+        return (perf_counter() - began) / count / 2 * 1e6
 
     return app.run(main)
 

@@ -10,6 +10,8 @@ import msgpack
 MAX_BYTES = 1 << 30
 MAX_DEPTH = 200
 
+Buffer = bytes | bytearray | memoryview
+
 
 class EncodeError(TypeError):
     """The codec cannot carry this value unchanged."""
@@ -64,6 +66,8 @@ _LOOKALIKES = (bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp)
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _packers: list[Any] = []
 """Those not in use, since making one takes longer than most values do."""
+_KEPT_BYTES = 8 << 20
+"""A packer never gives memory back, and fresh memory takes many times longer to fill."""
 _BINARY_OR_EXTENSION = re.compile(rb"[\xc4-\xc9\xd4-\xd8]")
 _EMPTY_EXTENSION = b"\xc7\x00"
 
@@ -96,8 +100,14 @@ def _as_list(value: Any) -> list[Any]:
         array = np.asarray(value)
         if kind in (np.ndarray, array.dtype.type) and (descriptor := _describe(array.dtype)) is not None:
             head = _ARRAY if kind is np.ndarray else _SCALAR
-            return [head, descriptor, list(array.shape), array.tobytes()]
+            return [head, descriptor, list(array.shape), _contents(array)]
     raise _refusal(value)
+
+
+def _contents(array: Any) -> Buffer:
+    direct = array.nbytes > 4096 and array.flags.c_contiguous
+    contents: Buffer = array.reshape(-1).view("u1").data if direct else array.tobytes()
+    return contents
 
 
 def _describe(dtype: Any) -> Any:
@@ -142,24 +152,25 @@ def pack(value: Any) -> bytes:
     try:
         packer = _packers.pop()
     except IndexError:
-        packer = msgpack.Packer(default=_as_list, strict_types=True, unicode_errors="surrogatepass")
+        packer = msgpack.Packer(default=_as_list, strict_types=True, unicode_errors="surrogatepass", autoreset=False)
     try:
-        # msgpack packs one level deeper than it unpacks. The list uses that level up; its byte is cut off.
-        data: bytes = packer.pack([value])[1:]
+        packer.pack([value])  # msgpack packs one level deeper than it unpacks, and the list uses that level up
     except BufferError:
         raise _refusal(memoryview(b"")) from None
     except ValueError as error:
         raise EncodeError(
             f"the value contains itself, nests deeper than {MAX_DEPTH} levels, or is too large ({error})"
         ) from None
-    if len(data) < 1 << 18:  # a packer never gives memory back
+    data: bytes = packer.getbuffer()[1:].tobytes()
+    if len(data) <= _KEPT_BYTES:
+        packer.reset()
         _packers.append(packer)
     if len(data) > MAX_BYTES:
         raise EncodeError(f"the value takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}")
     return data
 
 
-def decode(data: bytes | bytearray | memoryview) -> Any:
+def decode(data: Buffer) -> Any:
     unused: list[_Kind] = []
 
     def kind(code: int, _: bytes) -> _Kind:

@@ -37,7 +37,7 @@ class Letter:
     """One signal as it arrived."""
 
     name: str
-    encoded: bytes
+    encoded: codec.Buffer
     sequence: int
     """Its number among the signals sent to all workers, or 0."""
     number: int

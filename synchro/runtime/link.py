@@ -15,6 +15,7 @@ from typing import Any
 
 import msgpack
 
+from synchro.core.codec import Buffer
 from synchro.runtime.stream import Stream
 from synchro.runtime.wire import Frame, Wire
 from synchro.system.doorbell import FRAME, REMINDER, Address, Bell, backoff
@@ -24,10 +25,14 @@ WINDOW = 512 << 10
 MPI_SURCHARGE = WINDOW // 16
 STREAM_SURCHARGE = WINDOW // 512
 MAX_FRAME = 16 << 20  # for merged messages; one message alone may be larger
+LARGE = 32 << 10
+"""A message's last part, if it has more bytes than this, is not copied into the frame, but follows as the next."""
 
 SLOW_TICK = 0.1
 DEAF_TICK = 0.001
-_HEADER = struct.Struct(">qBI")  # the credit, then msgpack's head of an array
+TURNAROUND = 0.0003
+"""The seconds in which a rank that is rung usually answers."""
+_HEADER = struct.Struct(">q?BI")  # the credit, whether a last part follows, then msgpack's head of an array
 
 Message = tuple[Any, ...]
 Doors = tuple[Address | None, Address | None]
@@ -37,21 +42,20 @@ Ready = Sequence[tuple[int, int]]
 
 
 class _Peer:
-    __slots__ = ("backlog", "doors", "granted", "queue", "rank", "received", "room", "sent", "stream", "told", "toll")
-
     def __init__(self, rank: int, doors: Doors, stream: Stream | None) -> None:
         self.rank = rank
         self.doors = doors
         self.stream = stream
         self.toll = STREAM_SURCHARGE if stream else MPI_SURCHARGE
-        self.queue: deque[bytes] = deque()
+        self.queue: deque[tuple[bytes, bytes]] = deque()  # a packed message, and its last part if that is large
+        self.begun: Message | None = None  # the message whose last part is the next frame
         self.backlog = 0
         self.sent = self.received = self.granted = self.told = 0
         self.room = WINDOW
 
 
 class Link:
-    """One rank's end. It is not thread-safe, and never blocks."""
+    """One rank's end. It is not thread-safe, and never waits longer than a TURNAROUND."""
 
     def __init__(
         self, wire: Wire | None, bell: Bell, streams: dict[int, Stream], doors: Callable[[int], Doors]
@@ -79,15 +83,24 @@ class Link:
     def send(self, rank: int, message: Message, window: bool = True) -> int:
         """Sends or queues a message, and returns the bytes that wait for credit from that rank."""
         peer = self._peers.get(rank) or self._meet(rank)
-        packed = self._packer.pack(message)
-        if not peer.queue and (peer.room > 0 or not window):
-            self._transmit(peer, 1, packed)
+        if type(last := message[-1]) is bytes and len(last) > LARGE:
+            packed = self._packer.pack(message[:-1])
         else:
-            peer.queue.append(packed)
-            peer.backlog += len(packed)
+            packed, last = self._packer.pack(message), b""
+        if not peer.queue and (peer.room > 0 or not window):
+            self._transmit(peer, 1, packed, last)
+        else:
+            peer.queue.append((packed, last))
+            peer.backlog += len(packed) + len(last)
         if len(packed) > MAX_FRAME:  # a packer never gives memory back
             self._packer = msgpack.Packer(unicode_errors="surrogatepass")
         return self.backlog(rank) if self._clogged else peer.backlog
+
+    def see_off(self) -> None:
+        """A long frame moves only while its sender calls MPI, and its receiver is likely to ask for it at once."""
+        if self._wire and self._wire.busy:
+            self._wire.advance(TURNAROUND)
+        self.unsettled = self._surplus > 0 or self.busy
 
     def backlog(self, rank: int) -> int:
         """The bytes that leave only if this rank looks at its link again."""
@@ -122,7 +135,7 @@ class Link:
             peer = self._ungranted.pop()
             peer.granted = peer.received
             if peer.granted - peer.told >= WINDOW // 2 and not self._closing:
-                self._transmit(peer, 0, b"")
+                self._transmit(peer, 0, b"", b"")
 
     def remind(self, rank: int) -> None:
         """Rings both doors, for a rank whose main thread may be unable to listen."""
@@ -151,42 +164,55 @@ class Link:
         self._peers[rank] = peer = _Peer(rank, self._doors(rank), None)
         return peer
 
-    def _transmit(self, peer: _Peer, count: int, packed: bytes) -> None:
-        frame = _HEADER.pack(peer.granted, 0xDD, count) + packed
+    def _transmit(self, peer: _Peer, count: int, packed: bytes, last: bytes) -> None:
+        frame = _HEADER.pack(peer.granted, last, 0xDD, count) + packed
         if stream := peer.stream:
             stream.send(frame)
+            if last:
+                stream.send(last)
             if stream.unsent:
                 self._clogged.add(stream)
         elif self._wire:
             self._wire.send(peer.rank, frame)
-            self._bell.ring(peer.doors[0])
+            if last:
+                self._wire.send(peer.rank, last)
+            self._bell.ring(peer.doors[0], FRAME * 2 if last else FRAME)
         peer.told = peer.granted
         if count:
-            peer.sent += len(frame) + peer.toll
-            peer.room -= len(frame) + peer.toll
+            size = len(frame) + (len(last) + 2 * peer.toll if last else peer.toll)
+            peer.sent += size
+            peer.room -= size
         if self._clogged or not stream:
             self._moved, self.unsettled = monotonic(), self.unsettled or self.busy
 
     def _release(self, peer: _Peer) -> None:
         while peer.queue and peer.room > 0:
-            parts, size = [], 0
-            while peer.queue and size < MAX_FRAME:
-                parts.append(peer.queue.popleft())
-                size += len(parts[-1])
+            parts, size, last = [], 0, b""
+            while peer.queue and size < MAX_FRAME and not last:
+                packed, last = peer.queue.popleft()
+                parts.append(packed)
+                size += len(packed) + len(last)
             peer.backlog -= size
-            self._transmit(peer, len(parts), b"".join(parts))
+            self._transmit(peer, len(parts), b"".join(parts), last)
 
-    def _unpack(self, source: int, frame: bytes | bytearray, messages: list[tuple[int, Message]]) -> None:
+    def _unpack(self, source: int, frame: Buffer, messages: list[tuple[int, Message]]) -> None:
         peer = self._peers.get(source) or self._meet(source)
-        credit, _, count = _HEADER.unpack_from(frame)
-        peer.room = credit + WINDOW - peer.sent
-        if peer.queue:
-            self._release(peer)
-        if count:
-            peer.received += len(frame) + peer.toll
-            self._ungranted.append(peer)
-            for message in msgpack.unpackb(memoryview(frame)[8:], use_list=False, unicode_errors="surrogatepass"):
+        if peer.begun:
+            messages.append((source, (*peer.begun, frame)))
+            peer.begun = None
+        else:
+            credit, follows, _, count = _HEADER.unpack_from(frame)
+            peer.room = credit + WINDOW - peer.sent
+            if peer.queue:
+                self._release(peer)
+            if not count:
+                return
+            for message in msgpack.unpackb(memoryview(frame)[9:], use_list=False, unicode_errors="surrogatepass"):
                 messages.append((source, message))
+            if follows:
+                _, peer.begun = messages.pop()
+        peer.received += len(frame) + peer.toll
+        self._ungranted.append(peer)
 
     def _look_further(self, rung: bytes, messages: list[tuple[int, Message]]) -> None:
         """At MPI, and at transfers that are unfinished."""
@@ -212,7 +238,7 @@ class Link:
         if wire.busy:
             for rank in peers:
                 self.remind(rank)
-            wire.advance(0.0003 if rung else 0)
+            wire.advance(TURNAROUND if rung else 0)
         more, begun = wire.receive(0)
         frames += more
         return begun

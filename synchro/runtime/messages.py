@@ -17,7 +17,7 @@ NOTICE: Final = 19  # something to tell the user once, however many ranks notice
 
 # To a worker.
 START: Final = 8  # whether steps are wanted, and the encoded membership of a hub
-SIGNAL: Final = 9  # name, encoded data, number among those sent to all (or 0), number to acknowledge (or 0)
+SIGNAL: Final = 9  # name, number among those sent to all (or 0), number to acknowledge (or 0), encoded data
 ASK: Final = 10  # the synchronizer's time
 QUIET: Final = 11  # start, width and period of the quiet window
 SILENT: Final = 12  # the ranks that consistent states are waiting for

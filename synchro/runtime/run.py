@@ -26,6 +26,8 @@ from synchro.system.hosts import now
 
 MAX_ROW_BACKLOG = 128 << 10
 MAX_SEND_BACKLOG = 64 << 20
+EAGER = 4096
+"""About the most bytes that MPI sends without first hearing from the receiver."""
 LONG_WAIT = 10.0
 
 
@@ -117,7 +119,7 @@ class Run:
         """Acts on a message, in either thread, with the lock held."""
         kind = message[0]
         if kind == messages.SIGNAL:
-            _, _, name, encoded, sequence, number = message
+            _, _, name, sequence, number, encoded = message
             self.inbox.put(Letter(name, encoded, sequence, number, source != self._synchronizer))
             self.reporter.prompt()
         elif kind == messages.ASK:
@@ -161,10 +163,12 @@ class Run:
     def send(self, name: str, data: Any, ranks: Sequence[int]) -> None:
         if not self.batching:
             self.require_main_thread("send(), where MPI lacks THREAD_MULTIPLE,")
-        message = (messages.SIGNAL, self.number, name, codec.encode(data), 0, 0)
+        message = (messages.SIGNAL, self.number, name, 0, 0, encoded := codec.encode(data))
         with LOCK:
             self._sent[name] += len(ranks)
             behind = [rank for rank in ranks if rank != self.rank and self.worker.send(rank, message)]
+            if len(encoded) > EAGER:
+                self.worker.link.see_off()
             if self.rank in ranks:
                 self.take(self.rank, message)
                 self.worker.wake()

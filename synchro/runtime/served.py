@@ -96,7 +96,7 @@ class Served:
             if debt := self._debts.pop((source, message[3]), None):
                 debt.pay()
         elif kind == messages.TELL:
-            self._emit(Tell(*message[2:]))
+            self._emit(Tell(message[2], bytes(message[3])))
         elif kind == messages.OS_SIGNAL:
             self.translate(source, message[2])
         elif kind == messages.LEFT:
@@ -191,7 +191,7 @@ class Served:
         if len(targets) == self._size - len(finished):
             sequence = self._sequence = self._sequence + 1
         number = signal.number * bool(signal.acknowledge or self._debt or self.recorder)
-        message = (messages.SIGNAL, self._number, signal.name, signal.encoded, sequence, number)
+        message = (messages.SIGNAL, self._number, signal.name, sequence, number, signal.encoded)
         for rank in targets:
             self._send(rank, message)
         if debt := self._debt:

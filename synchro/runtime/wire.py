@@ -3,11 +3,14 @@
 import time
 from collections import deque
 
+import numpy as np
 from mpi4py import MPI
+
+from synchro.core.codec import Buffer
 
 _ANY, _BYTE = MPI.ANY_SOURCE, MPI.BYTE
 
-Frame = tuple[int, bytearray]
+Frame = tuple[int, Buffer]
 
 
 class Wire:
@@ -21,7 +24,7 @@ class Wire:
         self._comm = comm
         self._status = MPI.Status()
         self._sends: list[tuple[MPI.Request, int]] = []  # a request keeps its buffer alive
-        self._partial: dict[int, deque[tuple[MPI.Request, bytearray]]] = {}
+        self._partial: dict[int, deque[tuple[MPI.Request, Buffer]]] = {}
         self.sent = [0] * comm.size
         self.received = 0
 
@@ -47,7 +50,9 @@ class Wire:
                     break
                 continue
             self.received += 1
-            source, frame = status.source, bytearray(status.count)
+            source, size = status.source, status.count
+            # NumPy does not clear the memory first, and asks for huge pages.
+            frame = bytearray(size) if size < 1 << 15 else np.empty(size, np.uint8).data
             request = comm.Irecv([frame, _BYTE], source, 0)
             if source not in self._partial and request.Test():
                 frames.append((source, frame))

@@ -44,7 +44,7 @@ class Bell:
     def drain(self) -> bytes:
         """The rings so far. It stops short of a flood, which thus cannot hold a rank here."""
         rings = b""
-        while (sound := self._read(1)) is not None and len(rings) < 4096:
+        while (sound := self._read(2)) is not None and len(rings) < 4096:
             rings += sound or REMINDER
         return rings
 

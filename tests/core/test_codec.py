@@ -104,6 +104,8 @@ def test_arrays_of_every_shape_and_their_scalars_come_back(dtype):
         assert_round_trip(array)
         if array.size:
             assert_round_trip(array.flat[0])
+            large = np.resize(array, (70, 80))
+            assert_round_trip(random.choice([large, large.T, large[:, ::2], {"in": [large]}]))
 
 
 @pytest.mark.parametrize("kind", sorted(set(np.sctypeDict.values()) - {np.object_}, key=str))

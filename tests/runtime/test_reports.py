@@ -187,6 +187,10 @@ def test_payloads_from_nothing_to_many_megabytes(mpi, workers, env):
                 app.send("across", data, to=(comm.rank + 1) % comm.size)
                 app.send("across", size, to=(comm.rank + 1) % comm.size)
                 assert (app.wait("down"), app.wait("across"), app.wait("across")) == (data, data, size)
+            burst = [generator.bytes(size) for size in generator.choice(sizes[:-1], 100)]  # they queue for credit
+            for data in burst:
+                app.send("across", data, to=(comm.rank + 1) % comm.size)
+            assert [app.wait("across") for _ in burst] == burst
             for _ in range(5):
                 app.order("late", bytes(1 << 20))  # still in flight at the end
 
