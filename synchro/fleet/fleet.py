@@ -131,7 +131,12 @@ class Fleet:
         """Sends the signal, and cancels the program if it has not ended in time; with None, cancels it at once."""
         if signal is not None:
             check_name(signal)
-        self._life.stop(self._program(name), signal)
+        program = self._program(name)
+        if self._stack:
+            self._life.stop(program, signal)
+        elif program in self._life.waiting:  # the hub hears of it when it opens
+            self._life.waiting.remove(program)
+            program.status, program.target = "stopped", None
         self._ordered()
 
     def free(self, resource: str, without: str | None = None) -> float:
@@ -188,6 +193,8 @@ class Fleet:
             raise FleetError(f"cannot make the fleet's folder {self.folder}: {error.strerror}") from None
         with ExitStack() as stack:
             stack.enter_context(self.hub)
+            for name in [name for name, status in self.status.items() if status == "stopped"]:
+                self.hub.give_up(name, ending="finished")
             self._open_launchers(stack)
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 usual = signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler)

@@ -9,6 +9,7 @@ from time import monotonic
 from synchro.fleet.program import Place, Program
 from synchro.fleet.room import Room
 from synchro.fleet.spare import Spare
+from synchro.fleet.waiting import Queue
 from synchro.hub import Hub
 from synchro.launchers import Ended, Job, Launcher, record
 from synchro.system.failure import say
@@ -42,7 +43,7 @@ class Lifecycle:
     """The launcher says when and how an attempt has ended. The hub only says whether signals reach it."""
 
     def __init__(self, hub: Hub, room: Room, launchers: Mapping[str, Launcher], obey_within: float) -> None:
-        self.waiting: dict[Program, None] = {}
+        self.waiting = Queue()
         self.attempts: dict[Program, Attempt] = {}
         self.signal: Callable[[str, str], object] = lambda name, to: hub.signal(name, to=to)
         self._hub = hub
@@ -54,25 +55,20 @@ class Lifecycle:
         self._hasty: dict[Program, int] = {}
 
     def enqueue(self, program: Program, target: Place | None, first: bool = False) -> None:
+        self._hub.expect(program.name)  # first, since the hub may refuse it
         program.status, program.target = "waiting", target
-        if first:
-            self.waiting = {program: None} | self.waiting
-        else:
-            self.waiting[program] = None
-        self._hub.expect(program.name)
+        self.waiting.add(program, first)
 
     def admit(self) -> None:
         """Starts every waiting program that has room, the earliest first."""
-        refused: set[tuple[object, int]] = set()  # spares a long queue of equal programs the search
-        for program in list(self.waiting):
-            if (wish := (program.target or program.workers, program.cores)) in refused:
-                continue
+        refused: set[Program] = set()
+        while program := next((each for each in self.waiting.firsts() if each not in refused), None):
             place = program.target or self._room.find(program, program.workers)
             if place and self._room.fits(program, place):
-                del self.waiting[program]
+                self.waiting.remove(program)
                 self._begin(program, place)
             else:
-                refused.add(wish)
+                refused.add(program)
 
     def _begin(self, program: Program, place: Place, after_leftover: bool = False) -> None:
         program.status, program.place, program.target, program.workers = "starting", place, None, place.workers
@@ -115,7 +111,7 @@ class Lifecycle:
 
     def stop(self, program: Program, signal: str | None) -> None:
         if program in self.waiting:
-            del self.waiting[program]
+            self.waiting.remove(program)
             self._end(program, "checkpointed" if program.ended and program.ended.checkpointed else "stopped")
         elif attempt := self.attempts.get(program):
             asked = program.status in ("moving", "stopping") and attempt.due < math.inf

@@ -184,6 +184,25 @@ def test_an_error_in_a_predicate_checkpoints_the_programs_and_a_second_run_resum
     assert began_at(2) >= 2
 
 
+def test_waiting_programs_start_in_turn_and_keep_their_turn_when_moved():
+    Path("note.py").write_text("import os; print(os.environ['SYNCHRO_NAME'], file=open('order', 'a'))")
+    fleet = make()
+    for name, on in {"p": "a", "q": "b", "r": "a", "s": "a", "t": "a"}.items():
+        fleet.start(name, "note.py", on=on, mpi=False)
+    fleet.move("q", "a")
+    fleet.stop("s")
+    fleet.run(timeout=DEADLINE)
+    assert Path("order").read_text().split() == ["p", "q", "r", "t"]
+    assert (fleet.status["s"], fleet.hub.status["s"]) == ("stopped", "finished")
+
+
+def test_a_program_that_the_hub_refuses_is_not_run():
+    fleet = make(regions={"all": []})
+    with pytest.raises(ValueError, match="is the name of a region"):
+        start(fleet, "all")
+    assert fleet.run(timeout=DEADLINE) == {} and not Path("fleet/all").exists()
+
+
 def test_reinforcement_fills_the_idle_resources_one_by_one():
     policy = reinforcement(COUNTING, load="count", above=2, most=5, mpi=False)
     with synchro.Fleet({"count": 0}, policy, {"a": 1, "b": 1, "c": 2}) as fleet:
