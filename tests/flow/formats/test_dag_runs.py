@@ -61,6 +61,13 @@ CASES = {
         0,
         "pre 2, B 0",
     ),
+    "$DONE_COUNT counts nodes however they came to be done": (
+        "JOB A s~JOB B s DONE~JOB C s~JOB D s~JOB Z s~FINAL F s~PARENT A CHILD B~PARENT B CHILD C~PARENT C CHILD D~"
+        "PARENT D CHILD Z~SCRIPT PRE A step pre 0 $DONE_COUNT~SCRIPT PRE C step pre 2 $DONE_COUNT~PRE_SKIP C 2~"
+        "SCRIPT POST D step post 0 $DONE_COUNT~ABORT-DAG-ON Z 0~SCRIPT PRE F step pre 0 $DONE_COUNT",
+        0,
+        "pre 0 0, A 0, pre 2 2, D 0, post 0 3, Z 0, pre 0 5, F 0",
+    ),
     "a signal and a failed submission": (
         "JOB A {~shell = kill -9 $$~}~JOB B absent~PARENT A CHILD B~SCRIPT POST ALL_NODES step post 0 $RETURN",
         0,

@@ -30,6 +30,7 @@ class Whole:
         """The categories that a place limits, since the limit of a Command cannot count sub-DAGs."""
         self.removed: Binding | None = None
         """In the copy that runs the FINAL node after a cancel, the case that was cancelled."""
+        self._done: set[str] | None = None  # from when a script first asks for their number
         places: dict[str, Sequence[Any]] = {_NEW: [None]}
         places |= {f"category {name}": [None] * min(dag.limits[name], len(dag.nodes)) for name in sorted(self.gated)}
         self.net = net = Net(dag.path.stem, places, ends=set(places) - {_NEW}, verdict=self.verdict)
@@ -80,7 +81,17 @@ class Whole:
         """Those that are "done", or "failed"."""
         return [node.name for node in self.reports.nodes if (self.removed or binding).tokens(f"{node.name}: {state}")]
 
+    def count_done(self, binding: Binding) -> int:
+        if self._done is None:
+            self._done = set(self.nodes(binding, "done"))
+        return len(self._done)
+
+    def note_done(self, node: Node) -> None:
+        if self._done is not None:
+            self._done.add(node.name)
+
     def begin(self, binding: Binding, _: Outcome) -> Route:
+        self._done = None
         self.reports.begin(next(clusters))
         self.status(binding)
         return "done", None

@@ -138,7 +138,7 @@ class Part:
         if outcome.cancelled:
             return "removed", None
         if not submission:
-            return "done", None
+            return self.done()
         state, job = submission.state, submission.job
         if submission.postponed:
             return "again", state
@@ -164,7 +164,7 @@ class Part:
             "node_count": len(self.whole.reports.nodes),
         }
         if "$DONE_COUNT" in map(str.upper, script.words):
-            known["done_count"] = len(self.whole.nodes(binding, "done"))
+            known["done_count"] = self.whole.count_done(binding)
         if "status" in state:
             cluster, count = state.get("cluster", -1), state.get("count", 0)
             known |= {"return": state["status"], "success": not state["status"], "job_count": count}
@@ -185,7 +185,7 @@ class Part:
     def pre_ended(self, binding: Binding, outcome: Outcome) -> Route:
         node, state = self.node, _state(binding)
         if self.skipped:
-            return "done", None
+            return self.done()
         if not isinstance(status := self.script_ended("PRE", binding, outcome), int):
             return status
         if status == node.pre_skip:
@@ -221,6 +221,8 @@ class Part:
         """The last part of this try has ended with `status`."""
         node, retry = self.node, _state(binding)["retry"]
         if aborts and status == node.abort_on:
+            if not status:
+                self.whole.note_done(node)
             return "abort", node.abort_status
         if status and retry < node.retries and status != node.unless_exit:
             return "retry", {"retry": retry + 1}
@@ -228,7 +230,11 @@ class Part:
             done, failed = self.whole.nodes(binding, "done"), self.whole.nodes(binding, "failed")
             (failed if status else done).append(node.name)
             self.whole.reports.status(done, failed)
-        return "failed" if status else "done", None
+        return ("failed", None) if status else self.done()
+
+    def done(self) -> Route:
+        self.whole.note_done(self.node)
+        return "done", None
 
     def event(self, name: str, detail: object, state: dict[str, Any]) -> None:
         self.whole.reports.event(self.node, name, detail, state["retry"])
