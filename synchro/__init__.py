@@ -69,5 +69,7 @@ if not os.path.isdir(os.path.join(__path__[0], "predicates")):
     __path__.append(os.path.dirname(__path__[0]))
 
 abort_on_uncaught_exceptions()
-if os.environ.get("SYNCHRO_HUB"):  # now, since the program may change its directory before it joins
+if os.environ.get("SYNCHRO_HUB"):
+    # Now, since the program may change its directory before it joins, or keep a reference to sys.exit.
     os.environ["SYNCHRO_HUB"] = os.path.abspath(os.environ["SYNCHRO_HUB"])
+    import_module("synchro.system.exits").watch()

@@ -24,6 +24,7 @@ from synchro.hub.register import Register
 from synchro.recording.writer import Recorder
 from synchro.system import hosts
 from synchro.system.doorbell import Sleeper
+from synchro.system.exits import ENDINGS
 from synchro.system.failure import say
 from synchro.system.shelf import Shelf
 from synchro.system.sources import Source, as_sources, load
@@ -271,8 +272,8 @@ class Hub:
     def give_up(self, name: str, reason: str = "", ending: str = "failed") -> None:
         """Ends a member now, whose job is known to be over. Whatever its present attempt still sends is ignored."""
         gate, members = self._open(), self._members
-        if ending not in protocol.ENDINGS:
-            raise ValueError(f"a member ends as one of {protocol.ENDINGS}, not {ending!r}")
+        if ending not in ENDINGS:
+            raise ValueError(f"a member ends as one of {ENDINGS}, not {ending!r}")
         if intake := members.running.get(name):
             intake.attempt.ended = True
             gate.dismiss(intake.attempt, reason or "the hub has given it up")
@@ -291,7 +292,7 @@ class Hub:
                     listener(name, data)
             case [int(protocol.FORWARD), str(topic), bytes(encoded), to, bool(retain)] if not name:
                 gate.send(attempt, protocol.message(protocol.ANSWER, *self._forward(topic, encoded, to, retain)))
-            case [int(protocol.LEAVE), str(ending)] if ending in protocol.ENDINGS:
+            case [int(protocol.LEAVE), str(ending)] if ending in ENDINGS:
                 gate.release(attempt)
                 if name:
                     self._members.end(name, ending)

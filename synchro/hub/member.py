@@ -13,7 +13,7 @@ from synchro.core.errors import HubError
 from synchro.core.inbox import Inbox, Letter, Listeners
 from synchro.hub import protocol
 from synchro.hub.client import Client
-from synchro.system import failure, hosts
+from synchro.system import exits, hosts
 from synchro.system.doorbell import Sleeper
 
 Handler = TypeVar("Handler", bound=Callable[[Any], object])
@@ -51,7 +51,7 @@ class Member:
 
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         with self._changed:
-            self._ending = failure.ending(error)
+            self._ending = exits.ending(error)
             self._sleeper.wake()
         self._thread.join()
         self._sleeper.close()

@@ -27,15 +27,13 @@ CONFIRM: Final = 1  # time, the time in the ASK
 HANDLED: Final = 2  # time, the signal's number
 TELL: Final = 3  # name, encoded data
 FORWARD: Final = 4  # name, encoded data, targets, retain
-LEAVE: Final = 5  # one of ENDINGS
+LEAVE: Final = 5  # one of exits.ENDINGS
 # Down:
 SIGNAL: Final = 6  # name, encoded data, number to acknowledge (or 0)
 ASK: Final = 7  # the hub's time
 ANSWER: Final = 8  # to FORWARD: the members that it went to, and an error or None
 PACE: Final = 9  # the seconds between two frames of reports, in a long burst
 NEWS: Final = 10  # never sent: from a client to its owner, a signal's name and encoded data about the link
-
-ENDINGS: Final = ("finished", "checkpointed", "failed")
 
 
 def is_report(message: bytes) -> bool:

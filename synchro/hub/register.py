@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from synchro.core.errors import HubError
 from synchro.core.roster import check_member
-from synchro.hub.protocol import ENDINGS
 from synchro.storage import Format, StorageError, decode, frame
 from synchro.system import hosts
+from synchro.system.exits import ENDINGS
 from synchro.system.failure import say
 
 FILE = Format("register", version=1)

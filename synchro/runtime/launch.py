@@ -11,7 +11,7 @@ from synchro.runtime.plan import Plan
 from synchro.runtime.server import Server
 from synchro.runtime.worker import Unwind, Worker
 from synchro.runtime.world import Meeting
-from synchro.system import failure
+from synchro.system import exits
 
 Result = TypeVar("Result")
 
@@ -28,14 +28,14 @@ def take_part(plan: Plan, work: Callable[[Worker], Result], served: Callable[[di
         stack.callback(_running.release)
         meeting = Meeting()
         stack.callback(meeting.part)
-        failure.exits.clear()
+        exits.forget()
         try:
             if meeting.rank < meeting.workers:
                 return _work(meeting, plan, work)
             server = Server(meeting, plan)
             server.serve(server.fail)
         except SystemExit as error:
-            failure.exits.append(error)
+            exits.note(error)
             raise
         served(server.statistics)
         return None

@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from synchro.system import failure
-
 if TYPE_CHECKING:
     from synchro.runtime.served import Served
     from synchro.runtime.uplink import Uplink
@@ -32,9 +30,9 @@ def join(name: str) -> "Uplink | None":
     return _joined[0] if _joined else None
 
 
-def leave(ending: str | None = None) -> None:
+def leave(ending: str, hurry: bool) -> None:
     if _joined:
-        _joined.pop().leave(ending or failure.ending(failure.cause()))
+        _joined.pop().leave(ending, hurry)
 
 
 class Debt:

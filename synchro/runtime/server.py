@@ -251,7 +251,7 @@ class Server:
     def abort(self, text: str, status: int) -> NoReturn:
         try:
             self._close_recordings(text)
-            relay.leave("failed")
+            relay.leave("failed", hurry=True)
         finally:
             failure.abort(text, status)
 

@@ -102,9 +102,9 @@ class Uplink:
         while self._minder:
             self._sleeper.sleep(self.exchange(()))
 
-    def leave(self, ending: str) -> None:
+    def leave(self, ending: str, hurry: bool) -> None:
         self.unpark()
-        if ending == "failed":  # others are waiting to abort
+        if hurry:  # others are waiting to abort
             self._client.leave(ending, seconds=0.2)
         else:
             self.exchange(())

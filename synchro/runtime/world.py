@@ -18,7 +18,7 @@ from synchro.core.errors import SynchroError, listed
 from synchro.runtime import board, relay, stream
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Wire
-from synchro.system import failure, hosts, segments
+from synchro.system import exits, failure, hosts, segments
 from synchro.system.doorbell import LOOPBACK, Bell, backoff
 
 Value = TypeVar("Value")
@@ -114,14 +114,18 @@ def broadcast(value: Value) -> Value:
 
 def _answer_roll_call(pid: int) -> None:
     """Tells ranks that start another run that this one has gone. It also sleeps, where MPI_Finalize spins."""
-    if os.getpid() == pid and failure.world():
+    if os.getpid() != pid:
+        return
+    endings = [exits.verdict()]
+    if failure.world():
         failure.flush_output()
-        if any(exchange(WORLD, None)):
+        endings = exchange(WORLD, endings[0])
+        if not all(isinstance(each, str) for each in endings):
             time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
-    if os.getpid() == pid:
-        relay.leave()  # only now is it known that no rank has failed
-        if _WITHOUT_PEERS:  # Open MPI counts on a launcher to free this
-            segments.free(segments.mapped_by(pid, segments.OPEN_MPI))
+            endings = ["failed"]
+    relay.leave(max(endings, key=exits.ENDINGS.index), hurry=exits.crashed())
+    if _WITHOUT_PEERS:  # Open MPI counts on a launcher to free this
+        segments.free(segments.mapped_by(pid, segments.OPEN_MPI))
 
 
 atexit.register(_answer_roll_call, os.getpid())
@@ -185,9 +189,9 @@ class Meeting:
         streams = sys.platform == "linux" and os.environ.get("SYNCHRO_LINK") != "mpi"
         first_or_last = self.rank in (0, self.workers)
         cards = exchange(WORLD, (tuple(hosts.here()), threads_allowed(), streams), waiting_for * first_or_last)
-        if gone := [rank for rank, card in enumerate(cards) if card is None]:
+        if gone := [rank for rank, card in enumerate(cards) if isinstance(card, str)]:
             error = SynchroError(f"{listed(gone)} exited, but every rank must call run()")
-            turn = sum(card is not None for card in cards[: self.rank])
+            turn = self.rank - sum(rank < self.rank for rank in gone)
             failure.abort_in_turn(*failure.describe(error, f"rank {self.rank}"), turn)
         return cards
 

@@ -16,9 +16,6 @@ CHECKPOINTED = 75
 INTERRUPTED = 130
 PACKAGE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
 
-exits: list[BaseException] = []
-"""The SystemExit with which the program ends, where synchro saw it pass."""
-
 
 def world() -> Any:
     """The world communicator, if MPI is running and there are other ranks that could be left waiting."""
@@ -63,17 +60,6 @@ def explain(error: BaseException) -> str:
 
 def _is_ours(frame: traceback.FrameSummary) -> bool:
     return frame.filename.startswith((PACKAGE, "<synchro>"))
-
-
-def ending(error: BaseException | None) -> str:
-    """How a member of a hub has ended, if this is what ended it."""
-    code = (error.code or 0) if isinstance(error, SystemExit) else int(error is not None)
-    return "finished" if code == 0 else "checkpointed" if code == CHECKPOINTED else "failed"
-
-
-def cause() -> BaseException | None:
-    """At exit: the exception that is ending this process, as far as Python lets that be known."""
-    return getattr(sys, "last_value", None) or (exits[-1] if exits else None)
 
 
 def say(text: str) -> None:

@@ -14,6 +14,18 @@ from synchro import predicates
 from synchro.hub import Member, send_signal
 
 
+def catch_an_exit():
+    with pytest.raises(SystemExit):
+        sys.exit(1)
+
+
+def exit_on_rank_0(status):
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.rank == 0:
+        sys.exit(status)
+
+
 @pytest.mark.parametrize("workers", [None, 2])
 def test_a_report_in_one_program_interrupts_the_busy_ranks_of_another(mpi, workers):
     def finder():
@@ -165,6 +177,9 @@ def test_settle_waits_until_the_ranks_have_handled_the_signal(mpi):
         (lambda: 1 / 0, int, "failed"),
         (int, lambda: 1 / 0, "failed"),
         (lambda: sys.exit(0), int, "finished"),
+        (int, lambda: sys.exit(75), "checkpointed"),
+        (int, lambda: exit_on_rank_0("no room for the results"), "failed"),
+        (int, catch_an_exit, "finished"),
     ],
 )
 def test_the_hub_learns_how_a_program_ended(mpi, workers, inside, after, status):

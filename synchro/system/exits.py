@@ -1,0 +1,61 @@
+"""How this process is ending, for its hub. Python does not tell exit handlers the exit status."""
+
+import dis
+import sys
+import threading
+from functools import cache, wraps
+from types import FrameType
+from typing import Any, NoReturn
+
+from synchro.system.failure import CHECKPOINTED
+
+ENDINGS = ("finished", "checkpointed", "failed")
+"""From the best to the worst."""
+
+_noted: list[tuple[str, FrameType]] = []
+"""What the latest SystemExit would mean, and the program's outermost frame."""
+
+
+def ending(error: BaseException | None) -> str:
+    """How a member of a hub has ended, if this is what ended it."""
+    code = error.code if isinstance(error, SystemExit) else error
+    return "finished" if code in (None, 0) else "checkpointed" if code == CHECKPOINTED else "failed"
+
+
+def note(exiting: SystemExit) -> None:
+    if threading.current_thread() is threading.main_thread():
+        frame = sys._getframe()
+        while frame.f_back:
+            frame = frame.f_back
+        _noted[:] = [(ending(exiting), frame)]
+
+
+def forget() -> None:
+    _noted.clear()
+
+
+@cache
+def watch() -> None:
+    """Has `sys.exit` note its status from now on."""
+    earlier = sys.exit
+
+    @wraps(earlier)
+    def noting(status: Any = None, /) -> NoReturn:
+        note(SystemExit(status))
+        earlier(status)
+
+    sys.exit = noting
+
+
+def crashed() -> bool:
+    return hasattr(sys, "last_value")
+
+
+def verdict() -> str:
+    """In an exit handler. A SystemExit was caught if the program went on to its last line."""
+    if crashed():
+        return "failed"
+    for meaning, frame in _noted:
+        if not dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
+            return meaning
+    return "finished"
