@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from synchro.launchers.job import Job
 from synchro.launchers.processes import MARKS, spawn
-from synchro.launchers.template import LINE, READY
+from synchro.launchers.template import READY
 
 _OWN = (MARKS.encode(), b"PWD", b"SYNCHRO_NAME")
 """The variables in which forks of one template may differ. Any other could have mattered to an import."""
@@ -33,7 +33,8 @@ class Template:
         self._watch = watch
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs, open(os.devnull, "r+b") as null:
-            self.pid = spawn(command, environment, [*[null.fileno()] * LINE, theirs.fileno()])
+            line = theirs.fileno()
+            self.pid = spawn([*command, str(line)], environment, [null.fileno()] * 3, passed=[line])
         self._line.setblocking(False)
         self._answers = select.poll()
         self._answers.register(self._line, select.POLLIN)

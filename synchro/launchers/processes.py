@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -20,7 +21,6 @@ MARKS = "SYNCHRO_ATTEMPTS"
 """Inherited by every process of a job. It names the attempt, after those that it runs inside."""
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGQUIT)
 _LAUNCHERS = ("mpiexec", "mpirun", "hydra_", "prterun", "prted", "orterun", "orted", "srun")
 _spawned: set[int] = set()
 
@@ -40,20 +40,25 @@ def clock() -> float:
 
 
 def spawn(
-    command: Sequence[Any], environment: dict[bytes, bytes], descriptors: Sequence[int], blocked: Iterable[int] = ()
+    command: Sequence[Any],
+    environment: dict[bytes, bytes],
+    streams: Sequence[int],
+    blocked: Iterable[int] = (),
+    passed: Sequence[int] = (),
 ) -> int:
-    """Starts it in a session of its own, with those descriptors as its 0, 1, 2 and so on."""
-    pid = os.posix_spawnp(
-        command[0],
-        list(command),
-        environment,
-        file_actions=[(os.POSIX_SPAWN_DUP2, descriptor, number) for number, descriptor in enumerate(descriptors)],
-        setsid=True,
-        setsigdef=_DEFAULT_SIGNALS,
-        setsigmask=blocked,
-    )
-    _spawned.add(pid)
-    return pid
+    """Starts it in a session of its own, for `reap`. In conda's Python, `posix_spawn` can make no session."""
+    stdin, stdout, stderr = streams
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, blocked) if blocked else None
+    try:
+        child = subprocess.Popen(
+            command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, pass_fds=passed, start_new_session=True
+        )
+    finally:
+        if mask is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    child.returncode = 0  # or Popen would reap it
+    _spawned.add(child.pid)
+    return child.pid
 
 
 def reap() -> Iterator[tuple[int, int]]:

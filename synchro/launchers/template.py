@@ -1,8 +1,8 @@
 """A Python process that has done its imports and runs no job itself. Each job is a fork of it.
 
-Its keeper's socket is descriptor 3. An order is a job's arguments and own variables, with the descriptors of its
-streams and working folder. The answers are pairs: `READY`; (pid, None) from a fork, before it runs anything; and
-(pid, status) when one has ended.
+Its last argument is the descriptor of its keeper's socket. An order is a job's arguments and own variables, with the
+descriptors of its streams and working folder. The answers are pairs: `READY`; (pid, None) from a fork, before it runs
+anything; and (pid, status) when one has ended.
 """
 
 import atexit
@@ -21,7 +21,6 @@ from importlib.util import find_spec
 from synchro.launchers.processes import MARKS, reap
 
 READY = (0, None)
-LINE = 3
 
 _libc = ctypes.PyDLL(None)
 _getenv, _exit = _libc.getenv, _libc.exit
@@ -49,7 +48,7 @@ def _serve(line: socket.socket) -> tuple[bytes, list[int]]:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     poll = select.poll()
-    for descriptor in (LINE, ended):
+    for descriptor in (line.fileno(), ended):
         poll.register(descriptor, select.POLLIN)
     gc.freeze()  # a fork's collector would otherwise copy every page
     line.send(marshal.dumps(READY))
@@ -112,17 +111,17 @@ def _leave_quickly(preloaded: int) -> None:
             _exit(0)  # C's, which empties the buffers of C and Fortran
 
 
-def main(module: str, *preload: str) -> None:
+def main(descriptor: int, module: str, *preload: str) -> None:
     """`preload` has the name of each module, and then its file."""
     program = import_module(module)
     for name, file in zip(preload[::2], preload[1::2], strict=True):
         _preload(name, file)
     if _is_single_threaded():
-        line, modules, sys.argv[0] = socket.socket(fileno=LINE), len(sys.modules), str(program.__file__)
+        line, modules, sys.argv[0] = socket.socket(fileno=descriptor), len(sys.modules), str(program.__file__)
         _become_job(line, *_serve(line))
         program.main()
         _leave_quickly(modules)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(int(sys.argv.pop()), *sys.argv[1:])

@@ -6,6 +6,7 @@ report leaves. If the number is also the one received, the worker has nothing st
 
 import mmap
 import os
+import tempfile
 from contextlib import ExitStack
 
 BUSY = -1
@@ -14,13 +15,15 @@ MAX_WORKERS = 16
 MARGIN = 2000
 """Nanoseconds for a store on one core to show on another, many times over."""
 _SLOT = 64  # a cache line
+_MEMORY = "/dev/shm"
 
 
 def create() -> int:
     """A descriptor to hand to the workers. The memory has no name, so it goes with them."""
-    descriptor = os.memfd_create("synchro")
-    os.ftruncate(descriptor, MAX_WORKERS * _SLOT)
-    return descriptor
+    # conda's Python has no memfd_create.
+    with tempfile.TemporaryFile(buffering=0, dir=_MEMORY if os.access(_MEMORY, os.W_OK) else None) as file:
+        file.write(bytes(MAX_WORKERS * _SLOT))
+        return os.dup(file.fileno())
 
 
 def slots(descriptor: int, stack: ExitStack) -> list[memoryview]:

@@ -309,3 +309,16 @@ def test_a_killed_job_leaves_no_shared_memory_and_nothing_in_the_way_of_a_later_
     launcher.cancel(job)
     assert states(ends(launcher, job)) == ["cancelled"]
     assert not any(map(os.path.exists, used + folders))
+
+
+def test_a_job_can_get_the_signals_that_its_caller_ignores_or_blocks(bench):
+    quitting = signal.signal(signal.SIGQUIT, signal.SIG_IGN)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
+    try:
+        launcher = bench.launcher()
+    finally:
+        signal.signal(signal.SIGQUIT, quitting)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    numbers = [signal.SIGQUIT, signal.SIGPIPE, signal.SIGUSR2]
+    jobs = [bench.shell("ulimit -c 0", f"kill -{number} $$") for number in numbers]
+    assert [each.status for each in run(launcher, *jobs)] == [-number for number in numbers]
