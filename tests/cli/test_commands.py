@@ -5,7 +5,9 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
+import mpi4py
 import pytest
 from jobs import SYNCHRO, open_mpi
 
@@ -13,6 +15,9 @@ from synchro import recording
 from synchro.apps import tsp
 from synchro.cli.solve import _summary
 
+CHOOSES_ITS_MPI = pytest.mark.skipif(
+    not any(Path(mpi4py.__path__[0]).glob("MPI.mpich.*")), reason="this mpi4py is linked to one MPI"
+)
 SCRIPT = """
 import sys, synchro, neighbour
 app = synchro.App({"x": 0})
@@ -50,7 +55,7 @@ def test_run_ends_a_job_in_which_one_rank_exits_before_any_app(mpi):
         (["run", "absent.py"], {}, "there is no script absent.py"),
         (["run", "--predicates", "absent.py", "a.py"], {}, "there is no predicate file absent.py"),
         (["run", "--record", "a.py/x", "a.py"], {}, "cannot record in a.py/x"),
-        (["run", "a.py"], {"MPI4PY_LIBMPI": "absent.so"}, "finds no MPI library"),
+        pytest.param(["run", "a.py"], {"MPI4PY_LIBMPI": "absent.so"}, "finds no MPI library", marks=CHOOSES_ITS_MPI),
         (["run", "a.py"], {"SYNCHRO_MPIEXEC": "absent"}, "cannot start absent"),
         (["solve", "tsp", "good.tsp"], {"SYNCHRO_MPIEXEC": "absent"}, "cannot start absent"),
         (["solve", "tsp", "absent.tsp"], {}, "absent.tsp"),

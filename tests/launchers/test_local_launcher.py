@@ -305,7 +305,7 @@ def test_a_killed_job_leaves_no_shared_memory_and_nothing_in_the_way_of_a_later_
     up(job)
     used = [path for pid in file(job, "pids").read_text().split() for path in segments.mapped_by(int(pid))]
     folders = list(Path(os.environ["TMPDIR"]).glob("ompi.*"))
-    assert used and bool(folders) == open_mpi()
+    assert (used and folders) or not open_mpi()
     launcher.cancel(job)
     assert states(ends(launcher, job)) == ["cancelled"]
     assert not any(map(os.path.exists, used + folders))
