@@ -16,6 +16,7 @@ from time import perf_counter
 
 import psutil
 import zmq
+from hub_parts import forwarding
 from runtime import medians
 from table import row, table, target
 
@@ -51,13 +52,8 @@ def hub_of(state, predicates, **options):
 
 
 def through_the_hub(kind):
-    @synchro.predicate(on=kind)
-    def forward(state, control):
-        if (sent := state["sent"].item(0)) and not state.finished.any():
-            control.signal("go", sent, to="receiver")
-
     with (
-        hub_of({"sent": 0.0}, forward, members=["sender", "receiver"]) as (hub, env),
+        hub_of({"sent": 0.0}, forwarding(kind), members=["sender", "receiver"]) as (hub, env),
         part("receiver", ranks=2, env=env) as receiver,
     ):
         hub.run(until=lambda: hub.status["receiver"] == "running", timeout=60)
@@ -77,6 +73,11 @@ def bare_round_trip():
         return figure(ping)
 
 
+def floor(work):
+    command = [sys.executable, PARTS.with_name("hub_floor.py"), work]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=60).stdout)
+
+
 def dask(way):
     with part("dask", way) as process:
         found = figure(process)
@@ -87,11 +88,14 @@ def dask(way):
 def latency():
     jobs = {kind: lambda kind=kind: through_the_hub(kind) for kind in ("observed", "consistent")}
     jobs |= {f"Dask {way}": lambda way=way: dask(way) for way in ("Variable", "Queue")}
-    found = medians(jobs | {"bare": bare_round_trip})
+    jobs |= {work: lambda work=work: floor(work) for work in ("bytes", "states")}
+    found = medians(jobs | {"bare": bare_round_trip}, 5)
     bare, peer = found.pop("bare"), min(found["Dask Variable"], found["Dask Queue"])
     row("a bare CURVE round trip", f"{bare:.0f} µs", "")
     for way in ("Variable", "Queue"):
         row(f"from one task to another, busy one, by a Dask `{way}`", f"{found[f'Dask {way}']:,.0f} µs", "")
+    for work, label in (("bytes", "five processes that only pass bytes on"), ("states", "… and run the predicates")):
+        row(label, f"{found[work]:.0f} µs, {found[work] / bare:.1f} round trips", "")
     for kind in ("observed", "consistent"):
         ours = found[kind]
         row(f"from a report to a handler in another program, {kind} states", f"{ours:.0f} µs", "")

@@ -38,12 +38,25 @@ def say(delays):
     print(statistics.median(delays) * 1e6, flush=True)
 
 
-def sender(kind):
+def reporting(kind):
     @synchro.predicate(on=kind)
     def upward(state, control):
         control.report(sent=state["sent"].item(0))
 
-    app = synchro.App({"sent": 0.0}, upward, name="sender")
+    return upward
+
+
+def forwarding(kind):
+    @synchro.predicate(on=kind)
+    def forward(state, control):
+        if (sent := state["sent"].item(0)) and not state.finished.any():
+            control.signal("go", sent, to="receiver")
+
+    return forward
+
+
+def sender(kind):
+    app = synchro.App({"sent": 0.0}, reporting(kind), name="sender")
 
     def main(comm):
         for sent in paced():
