@@ -2,6 +2,7 @@
 
 import math
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +117,8 @@ def test_consistent_states_of_programs_existed(mpi):
         (mpi.folder / "token-0").touch()
         for job in jobs:
             job.finish()
-    assert holders == [("a",), ("b",)] * (rounds // 2)
+    # A rank that leaves while the token is held makes a further state with the same holder.
+    assert [each for each, _ in groupby(holders)] == [("a",), ("b",)] * (rounds // 2)
 
 
 def test_a_program_stays_one_member_and_answers_between_its_runs(mpi):
