@@ -26,7 +26,6 @@ Value = TypeVar("Value")
 WORLD = MPI.COMM_WORLD
 """The real one, also while `run_rest` has put the workers in its place."""
 MAX_STREAMS = 256
-_WITHOUT_PEERS = WORLD.size == 1
 _CARD = 512
 _LAUNCHERS = {
     "SYNCHRO_WORLD_SIZE": "PMI_RANK",
@@ -124,11 +123,11 @@ def _answer_roll_call(pid: int) -> None:
             time.sleep(60)  # until they abort; Open MPI's launcher can hang if a rank is finalizing then
             endings = ["failed"]
     relay.leave(max(endings, key=exits.ENDINGS.index), hurry=exits.crashed())
-    if _WITHOUT_PEERS:  # Open MPI counts on a launcher to free this
-        segments.free(segments.mapped_by(pid, segments.OPEN_MPI))
 
 
 atexit.register(_answer_roll_call, os.getpid())
+if WORLD.size == 1:  # no other rank will look for them, and there may be no launcher to remove them
+    segments.free(segments.mapped_by(os.getpid()))
 
 
 class Meeting:

@@ -6,13 +6,10 @@ import re
 import shutil
 from collections.abc import Iterable, Mapping
 
-OPEN_MPI = r"(?:sm|vader)_segment\.\S+"
-_ANY = rf"mpich_\w+|{OPEN_MPI}"
 
-
-def mapped_by(pid: int, names: str = _ANY) -> list[str]:
+def mapped_by(pid: int) -> list[str]:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", errors="replace") as maps:
-        return re.findall(rf"(?m) (/dev/shm/(?:{names}))$", maps.read())
+        return re.findall(r"(?m) (/dev/shm/(?:mpich_|sm_segment|vader_segment)\S+)$", maps.read())
     return []
 
 

@@ -312,6 +312,11 @@ def test_a_job_that_fails_leaves_no_shared_memory(mpi):
     assert_freed(used)
 
 
-def test_a_plain_process_leaves_no_shared_memory(mpi):
-    [used] = mpi.run(lambda: synchro.App({}).run(lambda comm: segments.mapped_by(os.getpid())), workers=None).values
-    assert_freed(used)
+@pytest.mark.parametrize("number", [0, signal.SIGKILL])
+def test_a_plain_process_leaves_no_shared_memory(mpi, number):
+    def program():
+        Path("segments").write_text(" ".join(segments.mapped_by(os.getpid())))
+        synchro.App({}).run(lambda comm: os.kill(os.getpid(), number))
+
+    assert not mpi.run(program, workers=None, status=-number).stderr
+    assert_freed((mpi.folder / "segments").read_text().split())

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sysconfig
 import threading
 from pathlib import Path
 
@@ -255,6 +256,7 @@ def test_a_stalled_predicate_slows_its_reporters_and_its_signals_still_arrive(mp
     assert reports == 1_000_000
 
 
+@pytest.mark.skipif(bool(sysconfig.get_config_var("Py_GIL_DISABLED")), reason="this Python has no GIL")
 def test_a_rank_that_holds_the_gil_deadlocks_nothing_and_is_named(mpi):
     """Rank 0 is stuck until rank 1 has made 3 M reports, and has got signals past those that wait for rank 0."""
 
