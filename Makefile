@@ -14,7 +14,7 @@ demo: $(VENV)/ready
 	$(BIN)/synchro solve tsp build/demo.tsp -n 2
 
 test: $(VENV)/ready
-	$(BIN)/python -m pytest -n 3 $(TESTS)
+	$(BIN)/python -m pytest -n 4 $(TESTS)
 
 # mypy and import-linter do not follow the mapping in setup.py, so they check a copy that is laid out as installed.
 lint: $(VENV)/ready
