@@ -51,9 +51,8 @@ class Keeper:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(
-            signal.SIGQUIT, signal.SIG_DFL
-        )  # a shell ignores it in the background, and jobs would inherit that
+        # A shell ignores QUIT in the background. Jobs would inherit that, but they inherit no handler.
+        signal.signal(signal.SIGQUIT, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "_told_to_end", True))
         if "SLURM_JOB_ID" in os.environ:  # Slurm sends CONT to the whole allocation before it sends TERM to any of it
