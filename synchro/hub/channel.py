@@ -10,7 +10,6 @@ from synchro.hub.protocol import ACK, DATA, HEADER, VERSION
 WINDOW = 32
 WINDOW_BYTES = 8 << 20
 MERGE_BYTES = 8 << 10
-"""With the window, it bounds the reports that wait at a hub that is behind. The rest wait at their senders."""
 ACK_DELAY = 0.5
 
 
@@ -18,6 +17,8 @@ class Channel:
     """Frames are kept until they are acknowledged. A connection loses none, so only a new one needs `rewind`."""
 
     def __init__(self) -> None:
+        self.window = self.their_window = WINDOW
+        """How many frames may be under way from this end, and from the other."""
         self.received = 0
         self.backlog = 0
         """The bytes that are not yet acknowledged."""
@@ -59,7 +60,7 @@ class Channel:
         if number != self.received + 1:
             return False
         self.received = number
-        if number - self._told >= WINDOW // 2 or size > WINDOW_BYTES // WINDOW:
+        if number - self._told >= self.their_window // 2 or size > WINDOW_BYTES // WINDOW:
             self.ack_due = now
         elif self.ack_due == inf:
             self.ack_due = now + ACK_DELAY
@@ -95,7 +96,7 @@ class Channel:
 
     def _fill(self) -> bool:
         queue = self._queue
-        if len(self._flight) >= WINDOW or self._flight_bytes >= WINDOW_BYTES:
+        if len(self._flight) >= self.window or self._flight_bytes >= WINDOW_BYTES:
             return False
         messages = [queue.popleft()]
         size = len(messages[0])

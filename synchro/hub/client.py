@@ -245,10 +245,12 @@ class Client:
                 for message in codec.decode(body):
                     if message[0] == protocol.PACE:
                         self._pace = message[1]
-                        continue
+                    elif message[0] == protocol.WINDOW:
+                        self._channel.window = message[1]
+                    else:
+                        messages.append(message)
                     if message[0] == protocol.SIGNAL:  # the next report may answer it, and someone be waiting
                         self._paced = self.held_until = 0.0
-                    messages.append(message)
 
     def _introduce(self, asked: int) -> None:
         hello = {"name": self.name, "insist": self._insist, "token": self._token, "epoch": self.welcome.get("epoch")}

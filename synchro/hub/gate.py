@@ -17,7 +17,7 @@ from synchro.hub.router import Router, has_input
 from synchro.system import hosts
 
 MAX_BACKLOG = 1 << 30
-MAX_TURN, FRAME_TOLL = 1 << 20, 512
+MAX_TURN, FRAME_TOLL = 1 << 18, 512
 """The bytes read in one turn, so that a flood cannot keep the predicates from theirs; and what a frame adds."""
 CHECK, RECHECK, FAREWELL = 5.0, 0.05, 5.0
 

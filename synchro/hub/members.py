@@ -12,6 +12,7 @@ from synchro.core.roster import OpenSynchronizer, check_member
 from synchro.core.rows import Unpacker
 from synchro.hub import protocol
 from synchro.hub.attempt import Attempt, Refusal, malformed
+from synchro.hub.channel import WINDOW
 from synchro.hub.gate import Gate
 from synchro.hub.intake import Intake
 from synchro.hub.register import Entry, Register, Retained
@@ -21,6 +22,8 @@ from synchro.system.failure import say
 
 FRAME_COST = 0.00025
 """Members that report in bursts are paced, so that their frames together come no closer than this, in seconds."""
+FRAMES, LEAST_WINDOW = 512, 4
+"""Members share that many frames under way, since ZeroMQ keeps 18 KB for each that waits for us, however small."""
 
 
 class Members:
@@ -42,7 +45,7 @@ class Members:
         self._attempts: Counter[str] = Counter()
         self._retained: dict[tuple[str, object], Signal] = {}
         self._unsaved: list[Signal] = []
-        self._pace = 0.0
+        self._shares = 0
 
     def evaluate(self) -> None:
         events, self.events, now = self.events, [], hosts.now()
@@ -104,7 +107,7 @@ class Members:
             self.returned.add(name)
         foreign = hello["clock"] != hosts.here().clock
         self.running[name] = Intake(attempt, member, self.core.schema, foreign)
-        self._set_pace(member)
+        self._share_out(name)
         in_order = sorted(self._retained.values(), key=lambda signal: signal.number)
         latest = {each.name: each for each in in_order if each.everyone or member in each.to}
         for signal in sorted(latest.values(), key=lambda signal: signal.number):
@@ -129,11 +132,16 @@ class Members:
             self.gate.dismiss(earlier.attempt, "a new attempt has taken its place")
         return name
 
-    def _set_pace(self, newcomer: int) -> None:
-        pace, to = FRAME_COST * (1 << (len(self.running) - 1).bit_length()), [newcomer]
-        if pace != self._pace:
-            self._pace, to = pace, [intake.member for intake in self.running.values()]
-        self._send(to, protocol.message(protocol.PACE, pace))
+    def _share_out(self, name: str) -> None:
+        """Gives a newcomer its share of the hub's time and memory; and the others theirs, if that has changed."""
+        shares, intakes = 1 << (len(self.running) - 1).bit_length(), [self.running[name]]
+        if shares != self._shares:
+            self._shares, intakes = shares, list(self.running.values())
+        window = min(WINDOW, max(LEAST_WINDOW, FRAMES // shares))
+        for intake in intakes:
+            intake.attempt.channel.their_window = window
+            intake.attempt.channel.put(protocol.message(protocol.WINDOW, window))
+            self.gate.send(intake.attempt, protocol.message(protocol.PACE, FRAME_COST * shares))
 
     def take(self, attempt: Attempt, messages: list[Any]) -> None:
         for item in self.running[attempt.name].read(messages) if attempt.name else messages:

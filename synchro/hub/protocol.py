@@ -34,6 +34,7 @@ ASK: Final = 7  # the hub's time
 ANSWER: Final = 8  # to FORWARD: the members that it went to, and an error or None
 PACE: Final = 9  # the seconds between two frames of reports, in a long burst
 NEWS: Final = 10  # never sent: from a client to its owner, a signal's name and encoded data about the link
+WINDOW: Final = 11  # down: how many frames the member may have under way
 
 
 def is_report(message: bytes) -> bool:

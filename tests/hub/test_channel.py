@@ -69,6 +69,19 @@ def test_nothing_is_lost_doubled_or_reordered(seed, monkeypatch):
     assert [end.channel.backlog for end in ends] == [0, 0]
 
 
+def test_a_small_window_is_acknowledged_before_it_closes():
+    sender, receiver = End(random.Random(0)), End(random.Random(1))
+    sender.channel.window = receiver.channel.their_window = 4
+    for _ in range(100):
+        sender.put()
+        sender.flush(0)
+        receiver.read(sender, 0)
+        receiver.flush(0)
+        while receiver.wire:
+            sender.read(receiver, 0)
+    assert receiver.got == sender.sent
+
+
 def test_an_acknowledgement_of_what_was_never_sent_is_an_error():
     with pytest.raises(ValueError, match="frame 1, which was never sent"):
         Channel().acknowledge(1)

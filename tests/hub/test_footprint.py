@@ -1,12 +1,13 @@
 """What a hub and a plain member load, whom they contact, and how much a hub keeps waiting."""
 
 import sys
+from contextlib import ExitStack
 
 import pytest
 from hubs import serving
 from jobs import DEADLINE, until
 
-from synchro.hub import Hub, Member, gate, send_signal
+from synchro.hub import Hub, Member, gate, members, send_signal
 from synchro.hub.client import Client
 
 ALONE = """
@@ -50,3 +51,15 @@ def test_a_member_that_never_reads_is_given_up_before_its_signals_fill_the_memor
         deaf.close()
         send_signal(hub.file, "ping", 1)
         assert good.wait("ping", DEADLINE) == 1
+
+
+def test_the_frames_that_may_wait_at_a_hub_are_shared_among_its_members(tmp_path, monkeypatch):
+    monkeypatch.setattr(members, "FRAMES", 16)
+    with ExitStack() as stack:
+        hub = stack.enter_context(serving(tmp_path, {}))
+        crowd = [stack.enter_context(Member(f"m{n}", hub.file)) for n in range(3)]
+        until(lambda: [member._client._channel.window for member in crowd] == [4] * 3)
+        for n in range(300):
+            crowd[n % 3].tell("note", n)
+        until(lambda: len(hub.told) == 300)
+        assert [n for name, n in hub.told if name == "m1"] == list(range(1, 300, 3))

@@ -107,7 +107,7 @@ BUGS = {
     ),
     "shelved rows are overtaken": (
         around(Backlog, "runs", skip_shelves),
-        {"never existed", "wrong step states"},
+        {"never existed", "out of order", "wrong step states"},
     ),
     "quiet members are never asked": (
         (Confirmations, "after", lambda self, now, answered: None),

@@ -1,0 +1,73 @@
+"""Rows that wait long take bounded memory, and no more of the disk than they need."""
+
+import os
+from collections import deque
+
+import numpy as np
+import psutil
+import pytest
+
+from synchro.core import backlog
+from synchro.core.backlog import Backlog, keep_in_memory
+from synchro.core.fields import Schema
+from synchro.core.rows import Rows
+from synchro.system.shelf import Shelf
+
+LIMIT = 100_000
+
+
+@pytest.fixture(autouse=True)
+def _small_limit(monkeypatch):
+    monkeypatch.setattr(backlog, "MEMORY_LIMIT", LIMIT)
+
+
+def rows_of(schema, member, start, count=200):
+    rows = Rows.initial(schema, [member] * count, 0)
+    rows.records["time"] = range(start, start + count)
+    return rows
+
+
+def times(rows):
+    return rows.records["time"]
+
+
+def on_disk():
+    files = [each for each in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{each}")]
+    return sum(found.st_size for each in files if not (found := os.fstat(int(each))).st_nlink)
+
+
+@pytest.mark.parametrize("lag", [0, 10_000, 20_000])
+def test_rows_come_back_a_few_at_a_time_however_far_a_member_lags(lag):
+    schema, waiting, given = Schema({"x": 0}), Backlog(times, keep_in_memory), []
+    for start in range(0, 40_000, 200):
+        waiting.add(rows_of(schema, 0, start + lag))
+        waiting.add(rows_of(schema, 1, start))
+        waiting.trim()
+    for rows, keys, known in waiting.runs(10**6):
+        assert rows.records.nbytes < 2 * LIMIT
+        count = keys.searchsorted(known, "right")
+        given += keys[:count].tolist()
+        waiting.add(rows.slice(count))
+    assert given == sorted([*range(40_000), *range(lag, lag + 40_000)])
+
+
+def test_a_bulky_value_that_many_rows_share_is_not_stored_again_and_again():
+    schema, waiting, before = Schema({"x": 0, "grid": None}), Backlog(times, Shelf()), on_disk()
+    rows = rows_of(schema, 0, 0, 2000)
+    rows.bulk.fill(np.ones(LIMIT // 8))
+    waiting.add(rows, LIMIT)
+    waiting.trim()
+    assert LIMIT < on_disk() - before < 4 * LIMIT
+
+
+def test_the_disk_is_given_back_although_some_rows_always_wait():
+    shelve, rows, fetches = Shelf(), rows_of(Schema({"x": 0}), 0, 0), deque()
+    before, files = on_disk(), psutil.Process().num_fds()
+    for _ in range(500):
+        fetches.append(shelve(rows))
+        if len(fetches) > 10:
+            assert fetches.popleft()().records.tobytes() == rows.records.tobytes()
+        assert on_disk() - before < 35 * rows.records.nbytes
+    for fetch in fetches:
+        fetch()
+    assert psutil.Process().num_fds() <= files
