@@ -4,6 +4,7 @@ import contextlib
 import faulthandler
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -47,6 +48,16 @@ def until(condition, deadline=DEADLINE):
         assert time.monotonic() < end, f"waited {deadline} s for {condition}"
         time.sleep(0.005)
     return value
+
+
+def shared_memory(pid):
+    """The files under /dev/shm that a process has mapped, whether or not they still have that name."""
+    return re.findall(r"/dev/shm/\S+", Path(f"/proc/{pid}/maps").read_text())
+
+
+def assert_freed(paths):
+    assert paths
+    assert not [path for path in paths if os.path.exists(path)]
 
 
 class Job:

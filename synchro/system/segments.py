@@ -13,6 +13,11 @@ def mapped_by(pid: int) -> list[str]:
     return []
 
 
+def opened_together(pid: int) -> list[str]:
+    """Those that all ranks of a host open in one collective call, and never again. Open MPI opens its own later."""
+    return [path for path in mapped_by(pid) if path.startswith("/dev/shm/mpich_")]
+
+
 def folder_of(pid: int, environment: Mapping[str, str]) -> str:
     """That of Open MPI's launcher. While it is there, no later launcher with this process id can start."""
     return os.path.join(environment.get("TMPDIR") or "/tmp", f"ompi.{pid}")

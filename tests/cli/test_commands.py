@@ -149,7 +149,7 @@ def test_solve_stops_on_a_signal_and_with_a_checkpoint_loses_nothing(mpi, number
 
 def test_doctor_names_the_mpi_and_tests_it(mpi):
     output = mpi.command(*SYNCHRO, "doctor").finish().stdout
-    assert output.split()[1] in (["Open"] if open_mpi() else ["MPICH", "Intel", "MVAPICH"])
+    assert output.split()[1] in (["Open"] if open_mpi() else ["MPICH", "Intel"])
     assert "THREAD_MULTIPLE works" in output
     assert ("hides any other" in output) == (sys.prefix in output.splitlines()[0])
     assert output.endswith("one, shared\nok\n")

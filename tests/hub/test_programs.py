@@ -2,7 +2,6 @@
 
 import math
 import sys
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +101,7 @@ def test_consistent_states_of_programs_existed(mpi):
                     app.report(holds=True)
                     app.report(holds=False)
                     Path(f"token-{turn + 1}").touch()
+                until(Path(f"token-{rounds}").exists)  # leaving would make a further state with the same holder
 
             app.run(main)
 
@@ -117,8 +117,7 @@ def test_consistent_states_of_programs_existed(mpi):
         (mpi.folder / "token-0").touch()
         for job in jobs:
             job.finish()
-    # A rank that leaves while the token is held makes a further state with the same holder.
-    assert [each for each, _ in groupby(holders)] == [("a",), ("b",)] * (rounds // 2)
+    assert holders == [("a",), ("b",)] * (rounds // 2)
 
 
 def test_a_program_stays_one_member_and_answers_between_its_runs(mpi):

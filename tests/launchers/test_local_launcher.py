@@ -11,11 +11,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from jobs import mpiexec, open_mpi, until
+from jobs import assert_freed, mpiexec, open_mpi, shared_memory, until
 from launching import HOLD, ONCE, STUCK, adopt, ends, file, go, gone, output, run, states, up
 
 from synchro.launchers import Job, LaunchError, Local, Taken, local, processes, program, record
-from synchro.system import segments
 
 SAMPLES = Path(__file__).parent / "version-1"
 PARENT = """
@@ -303,12 +302,12 @@ def test_a_killed_job_leaves_no_shared_memory_and_nothing_in_the_way_of_a_later_
     launcher, job = bench.launcher(), bench.python(STUCK, "deaf", ranks=3, grace=0.1)
     launcher.start(job)
     up(job)
-    used = [path for pid in file(job, "pids").read_text().split() for path in segments.mapped_by(int(pid))]
+    used = [path for pid in file(job, "pids").read_text().split() for path in shared_memory(pid)]
     folders = list(Path(os.environ["TMPDIR"]).glob("ompi.*"))
-    assert (used and folders) or not open_mpi()
+    assert bool(folders) == open_mpi()
     launcher.cancel(job)
     assert states(ends(launcher, job)) == ["cancelled"]
-    assert not any(map(os.path.exists, used + folders))
+    assert_freed(used + folders)
 
 
 def test_a_job_can_get_the_signals_that_its_caller_ignores_or_blocks(bench):

@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from jobs import mpiexec, open_mpi
+from jobs import assert_freed, mpiexec, open_mpi, shared_memory
 from programs import hold_the_gil_until, poll_until, relaying, spin_until
 
 import synchro
-from synchro.system import segments
 
 SECONDS = 30  # far above what is needed, and far below a hang
 
@@ -295,28 +294,35 @@ def test_a_second_sigterm_leaves_a_checkpointed_job_its_status(mpi):
     assert mpi.run(program, status=None).status == 75
 
 
-def assert_freed(used):
-    if not used:
-        pytest.skip("this MPI gives its shared memory no lasting name")
-    assert not any(map(os.path.exists, used))
-
-
 def test_a_job_that_fails_leaves_no_shared_memory(mpi):
     def main(comm):
-        Path(f"segments-{comm.rank}").write_text(" ".join(segments.mapped_by(os.getpid())))
+        Path(f"segments-{comm.rank}").write_text(" ".join(shared_memory(os.getpid())))
         comm.Barrier()
         raise ValueError
 
     mpi.run(lambda: synchro.App({}).run(main), status=1)
-    used = [path for file in mpi.folder.glob("segments-*") for path in file.read_text().split()]
-    assert_freed(used)
+    assert_freed([path for file in mpi.folder.glob("segments-*") for path in file.read_text().split()])
 
 
 @pytest.mark.parametrize("number", [0, signal.SIGKILL])
 def test_a_plain_process_leaves_no_shared_memory(mpi, number):
     def program():
-        Path("segments").write_text(" ".join(segments.mapped_by(os.getpid())))
+        Path("segments").write_text(" ".join(shared_memory(os.getpid())))
         synchro.App({}).run(lambda comm: os.kill(os.getpid(), number))
 
     assert not mpi.run(program, workers=None, status=-number).stderr
     assert_freed((mpi.folder / "segments").read_text().split())
+
+
+def test_a_job_that_is_ended_from_outside_leaves_no_shared_memory(mpi):
+    def main(comm):
+        comm.Barrier()
+        Path("running").touch()
+        spin_until(lambda: False)
+
+    job = mpi.start(lambda: synchro.App({}).run(main))
+    job.until((mpi.folder / "running").exists)
+    used = shared_memory(job.pid(0)) + shared_memory(job.pid(1))
+    job.process.terminate()
+    job.finish(None)
+    assert_freed(used)
