@@ -60,7 +60,7 @@ class Channel:
         if number != self.received + 1:
             return False
         self.received = number
-        if number - self._told >= self.their_window // 2 or size > WINDOW_BYTES // WINDOW:
+        if number - self._told > self.their_window // 2 or size > WINDOW_BYTES // WINDOW:
             self.ack_due = now
         elif self.ack_due == inf:
             self.ack_due = now + ACK_DELAY

@@ -244,9 +244,9 @@ class Client:
             elif kind == protocol.DATA and self._channel.accept(number, len(frame), now):
                 for message in codec.decode(body):
                     if message[0] == protocol.PACE:
-                        self._pace = message[1]
+                        self._pace = float(message[1])
                     elif message[0] == protocol.WINDOW:
-                        self._channel.window = message[1]
+                        self._channel.window = max(1, int(message[1]))
                     else:
                         messages.append(message)
                     if message[0] == protocol.SIGNAL:  # the next report may answer it, and someone be waiting

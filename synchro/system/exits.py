@@ -1,8 +1,10 @@
 """How this process is ending, for its hub. Python does not tell exit handlers the exit status."""
 
+import builtins
 import dis
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache, wraps
 from types import FrameType
 from typing import Any, NoReturn
@@ -36,15 +38,19 @@ def forget() -> None:
 
 @cache
 def watch() -> None:
-    """Has `sys.exit` note its status from now on."""
-    earlier = sys.exit
+    """Has `sys.exit`, `exit` and `quit` note their status from now on."""
+    for names, name in ((vars(sys), "exit"), (vars(builtins), "exit"), (vars(builtins), "quit")):
+        if name in names:  # `python -S` has only the first
+            names[name] = _noting(names[name])
 
+
+def _noting(earlier: Callable[[Any], NoReturn]) -> Callable[[Any], NoReturn]:
     @wraps(earlier)
-    def noting(status: Any = None, /) -> NoReturn:
-        note(SystemExit(status))
-        earlier(status)
+    def noting(code: Any = None) -> NoReturn:
+        note(SystemExit(code))
+        earlier(code)
 
-    sys.exit = noting
+    return noting
 
 
 def crashed() -> bool:

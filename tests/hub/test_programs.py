@@ -180,6 +180,8 @@ def test_settle_waits_until_the_ranks_have_handled_the_signal(mpi):
         (lambda: sys.exit(0), int, "finished"),
         (int, lambda: sys.exit(75), "checkpointed"),
         (int, lambda: exit_on_rank_0("no room for the results"), "failed"),
+        (int, lambda: exit(2), "failed"),
+        (int, lambda: quit(code=0), "finished"),
         (int, catch_an_exit, "finished"),
     ],
 )
