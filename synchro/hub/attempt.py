@@ -22,8 +22,6 @@ class Attempt:
     route: bytes = b""
     number: int = 0
     channel: Channel = field(default_factory=Channel)
-    unreached: float | None = None
-    """For how long the hub has seen it out of reach, if it is."""
     ended: bool = False
 
 

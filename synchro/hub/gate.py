@@ -12,14 +12,14 @@ import zmq
 from synchro.core import codec
 from synchro.hub import keys, protocol
 from synchro.hub.attempt import MALFORMED, Attempt, Refusal, malformed
+from synchro.hub.presence import Presence
 from synchro.hub.protocol import HEADER
 from synchro.hub.router import Router, has_input
 from synchro.system import hosts
 
-MAX_BACKLOG = 1 << 30
 MAX_TURN, FRAME_TOLL = 1 << 18, 512
 """The bytes read in one turn, so that a flood cannot keep the predicates from theirs; and what a frame adds."""
-CHECK, RECHECK, FAREWELL = 5.0, 0.05, 5.0
+LONGEST_SLEEP = FAREWELL = 5.0
 
 
 class Host(Protocol):
@@ -40,23 +40,21 @@ class Gate:
     ) -> None:
         self._host = host
         self.secrets = secrets
-        self._patience = patience
         self._greeting = greeting
         self._epoch = uuid.uuid4().hex
         self._routes: dict[bytes, Attempt] = {}
-        self._attempts: dict[str, Attempt] = {}
+        self._presence = Presence(patience, self._probe, self._drop, self.dismiss)
         self._refusals: dict[str, str] = {}
         self._unflushed: set[Attempt] = set()
         self._acks_due = inf
         self._closing = False
-        self._check_due = self._recheck_due = inf
         self._router = Router(secrets, bind, ports, patience)
         self._transmit, self.poll = self._router.send, self._router.poll
 
     def close(self) -> None:
         """Members first read what was sent to them: ZeroMQ drops their unread frames with the connection."""
         end, self._closing = monotonic() + FAREWELL, True
-        for attempt in list(self._attempts.values()):
+        for attempt in list(self._presence.attempts.values()):
             while (attempt.ended or attempt.channel.backlog) and self.reachable(attempt) and monotonic() < end:
                 self.acknowledge()
                 if self._router.socket.poll(1):
@@ -65,10 +63,10 @@ class Gate:
 
     def receive(self, seconds: float) -> list[int]:
         """Waits that long at most, and hands the host what has come. Gives the readable descriptors of `poll`."""
-        router, due = self._router, min(self._check_due, self._recheck_due, self._acks_due) - monotonic()
+        router, due = self._router, min(self._presence.due, self._acks_due) - monotonic()
         # ZeroMQ's descriptors signal only edges, which any call on their socket may use up.
         waiting = has_input(router.socket)
-        events = self.poll.poll(0 if waiting or seconds <= 0 or due <= 0 else min(CHECK, seconds, due) * 1000)
+        events = self.poll.poll(0 if waiting or seconds <= 0 or due <= 0 else min(LONGEST_SLEEP, seconds, due) * 1000)
         now, ready = monotonic(), []
         if waiting:
             self._read(now, MAX_TURN)
@@ -76,13 +74,11 @@ class Gate:
             if descriptor != router.fd:
                 ready.append(descriptor)
                 if router.tend(descriptor):
-                    self._check_due = min(self._check_due, now + RECHECK)
+                    self._presence.disconnected(now)
             elif not waiting and has_input(router.socket):
                 self._read(now, 1)  # it has ended a sleep, and is acted on at once
-        if now >= self._recheck_due:
-            self._recheck(now)
-        if now >= self._check_due:
-            self._check(now)
+        if now >= self._presence.due:
+            self._presence.review(now)
         return ready
 
     def _read(self, now: float, most: int) -> None:
@@ -105,7 +101,7 @@ class Gate:
         """Call when what was received has been acted on, since members then forget it."""
         now = monotonic()
         if now >= self._acks_due:
-            self._unflushed.update(self._attempts.values())
+            self._unflushed.update(self._presence.attempts.values())
             self._acks_due = inf
         while self._unflushed:
             attempt = self._unflushed.pop()
@@ -120,7 +116,7 @@ class Gate:
 
     def dismiss(self, attempt: Attempt, reason: str) -> None:
         """Nothing more from this attempt counts."""
-        self._forget(attempt)
+        self._drop(attempt)
         self._refusals[attempt.token] = reason
         if attempt.route:
             self._transmit(attempt.route, protocol.frame(protocol.REFUSED, reason))
@@ -131,9 +127,13 @@ class Gate:
     def reachable(self, attempt: Attempt) -> bool:
         return self._transmit(attempt.route, HEADER.pack(protocol.VERSION, protocol.ACK, 0, 0), busy=True)
 
-    def _forget(self, attempt: Attempt) -> None:
+    def _probe(self, attempt: Attempt) -> bool:
+        self._unflushed.add(attempt)  # it may have had no room for a frame
+        return self.reachable(attempt)
+
+    def _drop(self, attempt: Attempt) -> None:
         self._routes.pop(attempt.route, None)
-        self._attempts.pop(attempt.token, None)
+        self._presence.forget(attempt)
         self._unflushed.discard(attempt)
 
     def _refuse(self, route: bytes, reason: str) -> None:
@@ -187,10 +187,9 @@ class Gate:
                 raise ValueError("its times are not times")
             hello["asked"] = min(hello["asked"], hosts.now())
             place, pid, started = hello["process"]
-            attempt = self._attempts.get(token) or Attempt(
-                name, token, key, hosts.Process(str(place), int(pid), int(started))
-            )
-        if token in self._refusals or (ours and token not in self._attempts):
+            known = self._presence.find(token)
+            attempt = known or Attempt(name, token, key, hosts.Process(str(place), int(pid), int(started)))
+        if token in self._refusals or (ours and not known):
             raise Refusal(self._refusals.get(token, "this attempt has ended"))
         if key != attempt.key or self.secrets.invited.get(key, name) != name:
             raise Refusal("its key belongs to another name")
@@ -198,41 +197,15 @@ class Gate:
             raise Refusal("a second hello on one connection")
         with malformed():
             attempt.channel.acknowledge(received)
-        if token not in self._attempts:
+        if not known:
             self._host.admit(attempt, hello)
         if token in self._refusals:  # a predicate gave it up as it came
             raise Refusal(self._refusals[token])
         self._routes.pop(attempt.route, None)
-        attempt.route, attempt.unreached = route, None
-        self._check_due = min(self._check_due, monotonic() + CHECK)
-        self._routes[route] = self._attempts[token] = attempt
+        attempt.route, self._routes[route] = route, attempt
+        self._presence.connected(attempt, monotonic())
         welcome = {"name": attempt.name, "attempt": attempt.number, "epoch": self._epoch}
         welcome |= {"received": attempt.channel.received, **self._greeting}
         self._transmit(route, protocol.frame(protocol.WELCOME, welcome))
         attempt.channel.rewind()
         self._unflushed.add(attempt)
-
-    def _check(self, now: float) -> None:
-        self._check_due = now + CHECK if self._attempts else inf
-        for attempt in list(self._attempts.values()):
-            if attempt.channel.backlog > MAX_BACKLOG:
-                self.dismiss(attempt, f"it is not reading its signals, and {MAX_BACKLOG >> 30} GiB of them wait")
-            elif attempt.unreached is None and self.reachable(attempt):
-                self._unflushed.add(attempt)
-            else:
-                attempt.unreached = attempt.unreached or 0.0
-                self._recheck_due = min(self._recheck_due, now)
-
-    def _recheck(self, now: float) -> None:
-        """Time in which the hub itself was held up does not count against anyone."""
-        elapsed, self._recheck_due = RECHECK + min(now - self._recheck_due, RECHECK), inf
-        for attempt in list(self._attempts.values()):
-            if attempt.unreached is None or attempt.token not in self._attempts:
-                continue
-            attempt.unreached += elapsed
-            if not (gone := hosts.has_ended(attempt.process)) and attempt.unreached <= self._patience:
-                self._recheck_due = now + RECHECK
-            elif attempt.ended:
-                self._forget(attempt)
-            else:
-                self.dismiss(attempt, "its process is gone" if gone else f"out of reach for {self._patience:g} s")

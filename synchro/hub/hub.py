@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 
 from synchro.core import codec
 from synchro.core.control import Targets, check_name
-from synchro.core.errors import HubError
+from synchro.core.errors import HubError, listed
 from synchro.core.events import SECOND, Signal
 from synchro.core.roster import OpenSynchronizer, check_member
 from synchro.hub import keys, protocol
@@ -153,7 +153,7 @@ class Hub:
                     self.give_up(name, "its process is gone")
 
         if register.earlier:
-            say(f"the hub on {self.file.name} was interrupted, and takes back {', '.join(self._awaited())[:200]}")
+            say(f"the hub on {self.file.name} was interrupted, and takes back {listed(self._awaited(), 'the program')}")
             try:
                 self._members.restore(register.earlier)
             except (TypeError, ValueError) as error:

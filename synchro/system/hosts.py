@@ -6,7 +6,7 @@ import socket
 import time
 import uuid
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,16 +42,19 @@ class Process(NamedTuple):
     started: int
 
 
+@cache
+def _place() -> str:
+    """Empty without Linux's /proc."""
+    return (space := identity.namespace("pid")) and here().clock + space + str(os.getuid())
+
+
 def _identify(pid: int) -> Process | None:
-    """None if it has ended. Without Linux's /proc, the place is one that nothing matches."""
-    if not (space := identity.namespace("pid")):
-        return Process(uuid.uuid4().hex, pid, 0)
-    place = here().clock + space + str(os.getuid())
+    """None if it has ended, or there is no telling."""
     try:
         state, *numbers = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except (OSError, ValueError):
         return None
-    return None if state in (b"Z", b"X") else Process(place, pid, int(numbers[18]))
+    return None if state in (b"Z", b"X") else Process(_place(), pid, int(numbers[18]))
 
 
 def process() -> Process:
@@ -60,7 +63,7 @@ def process() -> Process:
 
 def has_ended(other: Process) -> bool:
     """True only where that is certain."""
-    return other.place == process().place and _identify(other.pid) != other
+    return bool(other.place) and other.place == _place() and _identify(other.pid) != other
 
 
 def interfaces() -> list[str]:

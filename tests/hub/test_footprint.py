@@ -7,7 +7,7 @@ import pytest
 from hubs import serving
 from jobs import DEADLINE, until
 
-from synchro.hub import Hub, Member, gate, members, send_signal
+from synchro.hub import Hub, Member, members, presence, send_signal
 from synchro.hub.client import Client
 
 ALONE = """
@@ -42,7 +42,7 @@ def test_a_hub_on_all_interfaces_asks_for_its_address(tmp_path, everywhere):
 
 
 def test_a_member_that_never_reads_is_given_up_before_its_signals_fill_the_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "MAX_BACKLOG", 1 << 20)
+    monkeypatch.setattr(presence, "MAX_BACKLOG", 1 << 20)
     with serving(tmp_path, {}, patience=3600) as hub, Member("good", hub.file) as good:
         deaf = Client(hub.file, "deaf", insist=True)
         deaf.join()
