@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from synchro.system import output
+
 RANK_MARKS = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 # What a launcher tells its ranks. Settings such as OMPI_MCA_btl, PMIX_MCA_gds and MPIR_CVAR_* are the user's.
@@ -30,7 +32,7 @@ def for_jobs(inherited: Mapping[str, str]) -> dict[str, str]:
     """For jobs on this host or in this allocation."""
     launched = any(name in inherited for name in (*RANK_MARKS, "SLURM_PROCID", "SYNCHRO_WORLD_SIZE", "SYNCHRO_RECORD"))
     kept = {name: value for name, value in inherited.items() if not (launched and re.fullmatch(_OF_A_RANK, name))}
-    return {**_UNBOUND, "PYTHONUNBUFFERED": "1", "GFORTRAN_UNBUFFERED_PRECONNECTED": "y", **kept}
+    return {**_UNBOUND, **output.VARIABLES, **kept}
 
 
 def for_submission(inherited: Mapping[str, str]) -> dict[str, str]:

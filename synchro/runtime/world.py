@@ -18,7 +18,7 @@ from synchro.core.errors import SynchroError, listed
 from synchro.runtime import board, relay, stream
 from synchro.runtime.link import Doors, Link
 from synchro.runtime.wire import Wire
-from synchro.system import exits, failure, hosts, segments
+from synchro.system import exits, failure, hosts, output, segments
 from synchro.system.doorbell import LOOPBACK, Bell, backoff
 
 Value = TypeVar("Value")
@@ -127,6 +127,7 @@ def _answer_roll_call(pid: int) -> None:
     relay.leave(max(endings, key=exits.ENDINGS.index), hurry=exits.crashed())
 
 
+output.keep_lines_whole()
 atexit.register(_answer_roll_call, os.getpid())
 if WORLD.size == 1:  # no other rank will look for them, and there may be no launcher to remove them
     segments.free(segments.mapped_by(os.getpid()))

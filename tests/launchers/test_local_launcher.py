@@ -17,6 +17,21 @@ from launching import HOLD, ONCE, STUCK, adopt, ends, file, go, gone, output, ru
 from synchro.launchers import Job, LaunchError, Local, Taken, local, processes, program, record
 
 SAMPLES = Path(__file__).parent / "version-1"
+PRINTING = """
+import synchro
+class Late:
+    def __init__(self, comm, step):
+        self.comm, self.step = comm, step
+    def __str__(self):
+        self.comm.Barrier()  # both ranks are in the middle of a line
+        return f"step {self.step}"
+app = synchro.App({})
+def main(comm):
+    for step in range(2):
+        print("rank", comm.rank, Late(comm, step))
+    app.wait("never")
+app.run(main)
+"""
 PARENT = """
 import sys
 from mpi4py.MPI import COMM_WORLD as world
@@ -321,3 +336,13 @@ def test_a_job_can_get_the_signals_that_its_caller_ignores_or_blocks(bench):
     numbers = [signal.SIGQUIT, signal.SIGPIPE, signal.SIGUSR2]
     jobs = [bench.shell("ulimit -c 0", f"kill -{number} $$") for number in numbers]
     assert [each.status for each in run(launcher, *jobs)] == [-number for number in numbers]
+
+
+def test_ranks_write_whole_lines_and_a_kill_loses_none(bench, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    launcher, job = bench.launcher(), bench.python(PRINTING, ranks=3)
+    launcher.start(job)
+    until(lambda: Path(job.folder, "stdout").exists() and output(job).count("\n") == 4)
+    launcher.cancel(job)
+    assert states(ends(launcher, job)) == ["cancelled"]
+    assert sorted(output(job).splitlines()[:4]) == [f"rank {rank} step {step}" for rank in (0, 1) for step in (0, 1)]
