@@ -1,4 +1,4 @@
-"""The hub beside bare ZeroMQ and Dask: latency between programs, and 200 members at once.
+"""The hub beside bare ZeroMQ and Dask: latency between programs, 200 members at once, and 2,000 in turn.
 
 python benchmarks/hub.py [NAME ...]
 """
@@ -25,7 +25,7 @@ from synchro.launchers import mpiexec
 from synchro.predicates import all_of
 
 PARTS = Path(__file__).with_name("hub_parts.py")
-MEMBERS, PROCESSES = 200, 2
+MEMBERS, PROCESSES, VISITORS = 200, 2, 2000
 
 
 @contextmanager
@@ -132,8 +132,16 @@ def crowd():
             row("… its most memory in the first 20 s, and in the next", figure, target("flat", second < 1.1 * first))
 
 
+def turnover():
+    with hub_of({"n": 0}, all_of("n", "stop")) as (hub, env), part("visitors", VISITORS, env=env) as visitors:
+        hub.run(until=lambda: visitors.poll() is not None, timeout=600)
+        first, last = figure(visitors), figure(visitors)
+    figures = f"{first / 1000:.1f} ms, {last / 1000:.1f} ms"
+    row(f"a member joins, reports and leaves: the first 100 of {VISITORS:,}, and the last", figures, "")
+
+
 if __name__ == "__main__":
     table("what", "figure", "target")
-    for benchmark in (latency, crowd):
+    for benchmark in (latency, crowd, turnover):
         if benchmark.__name__ in sys.argv[1:] or not sys.argv[1:]:
             benchmark()

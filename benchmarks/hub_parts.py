@@ -150,5 +150,16 @@ def crowd(count):
                 member.report(n=n)
 
 
+def visitors(count):
+    delays = []
+    for _ in range(int(count)):
+        began = perf_counter()
+        with synchro.Member() as member:
+            member.report(n=0)
+        delays.append(perf_counter() - began)
+    say(delays[:100])
+    say(delays[-100:])
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
