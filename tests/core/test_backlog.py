@@ -1,10 +1,9 @@
 """Rows that wait long take bounded memory, and no more of the disk than they need."""
 
-import os
+import tempfile
 from collections import deque
 
 import numpy as np
-import psutil
 import pytest
 
 from synchro.core import backlog
@@ -31,9 +30,14 @@ def times(rows):
     return rows.records["time"]
 
 
-def on_disk():
-    files = [each for each in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{each}")]
-    return sum(found.st_size for each in files if not (found := os.fstat(int(each))).st_nlink)
+@pytest.fixture
+def on_disk(monkeypatch):
+    """Gives the bytes in the temporary files that are still open."""
+    files, create = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **options: files.append(create(**options)) or files[-1])
+    yield lambda: sum(file.seek(0, 2) for file in files if not file.closed)
+    for file in files:
+        file.close()
 
 
 @pytest.mark.parametrize("lag", [0, 10_000, 20_000])
@@ -51,23 +55,22 @@ def test_rows_come_back_a_few_at_a_time_however_far_a_member_lags(lag):
     assert given == sorted([*range(40_000), *range(lag, lag + 40_000)])
 
 
-def test_a_bulky_value_that_many_rows_share_is_not_stored_again_and_again():
-    schema, waiting, before = Schema({"x": 0, "grid": None}), Backlog(times, Shelf()), on_disk()
+def test_a_bulky_value_that_many_rows_share_is_not_stored_again_and_again(on_disk):
+    schema, waiting = Schema({"x": 0, "grid": None}), Backlog(times, Shelf())
     rows = rows_of(schema, 0, 0, 2000)
     rows.bulk.fill(np.ones(LIMIT // 8))
     waiting.add(rows, LIMIT)
     waiting.trim()
-    assert LIMIT < on_disk() - before < 4 * LIMIT
+    assert LIMIT < on_disk() < 4 * LIMIT
 
 
-def test_the_disk_is_given_back_although_some_rows_always_wait():
+def test_the_disk_is_given_back_although_some_rows_always_wait(on_disk):
     shelve, rows, fetches = Shelf(), rows_of(Schema({"x": 0}), 0, 0), deque()
-    before, files = on_disk(), psutil.Process().num_fds()
     for _ in range(500):
         fetches.append(shelve(rows))
         if len(fetches) > 10:
             assert fetches.popleft()().records.tobytes() == rows.records.tobytes()
-        assert on_disk() - before < 35 * rows.records.nbytes
+        assert on_disk() < 35 * rows.records.nbytes
     for fetch in fetches:
         fetch()
-    assert psutil.Process().num_fds() <= files
+    assert on_disk() == 0
