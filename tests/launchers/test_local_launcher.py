@@ -319,7 +319,7 @@ def test_a_killed_job_leaves_no_shared_memory_and_nothing_in_the_way_of_a_later_
     up(job)
     used = [path for pid in file(job, "pids").read_text().split() for path in shared_memory(pid)]
     folders = list(Path(os.environ["TMPDIR"]).glob("ompi.*"))
-    assert bool(folders) == open_mpi()
+    assert used and bool(folders) == open_mpi()
     launcher.cancel(job)
     assert states(ends(launcher, job)) == ["cancelled"]
     assert_freed(used + folders)

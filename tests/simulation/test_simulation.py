@@ -5,7 +5,7 @@ import pytest
 from oracle import Violation
 from trial import judge_all
 
-from synchro.core import clocks
+from synchro.core import backlog, clocks
 from synchro.core.backlog import Backlog
 from synchro.core.builders import Consistent, Observed, Steps
 from synchro.core.clocks import ClockBounds
@@ -105,10 +105,6 @@ BUGS = {
         around(Consistent, "_cuts", lambda cuts, *rest: cuts(*rest).repeat(2)),
         {"out of order"},
     ),
-    "shelved rows are overtaken": (
-        around(Backlog, "runs", skip_shelves),
-        {"never existed", "out of order", "wrong step states"},
-    ),
     "quiet members are never asked": (
         (Confirmations, "after", lambda self, now, answered: None),
         {"held until the end", "late"},
@@ -123,10 +119,22 @@ BUGS = {
 }
 
 
-@pytest.mark.parametrize("name", BUGS)
-def test_a_planted_bug_is_caught(monkeypatch, name):
-    patch, rules = BUGS[name]
+def rule_broken_by(patch, monkeypatch):
     monkeypatch.setattr(*patch)
     with pytest.raises(Violation) as caught:
         judge_all(range(1500))
-    assert caught.value.rule in rules
+    return caught.value.rule
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(monkeypatch, name):
+    patch, rules = BUGS[name]
+    assert rule_broken_by(patch, monkeypatch) in rules
+
+
+@pytest.mark.parametrize(
+    ("blocks", "rules"), [(1, {"never existed", "wrong step states"}), (backlog.BLOCKS, {"out of order"})]
+)
+def test_shelved_rows_that_are_overtaken_are_caught(monkeypatch, blocks, rules):
+    monkeypatch.setattr(backlog, "BLOCKS", blocks)
+    assert rule_broken_by(around(Backlog, "runs", skip_shelves), monkeypatch) in rules
