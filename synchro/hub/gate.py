@@ -19,7 +19,7 @@ from synchro.system import hosts
 
 MAX_TURN, FRAME_TOLL = 1 << 18, 512
 """The bytes read in one turn, so that a flood cannot keep the predicates from theirs; and what a frame adds."""
-LONGEST_SLEEP = FAREWELL = 5.0
+LONGEST_SLEEP, FAREWELL = 5.0, 5.0
 
 
 class Host(Protocol):

@@ -138,10 +138,11 @@ class Members:
         if shares != self._shares:
             self._shares, intakes = shares, list(self.running.values())
         window = min(WINDOW, max(LEAST_WINDOW, FRAMES // shares))
+        room, pace = protocol.message(protocol.WINDOW, window), protocol.message(protocol.PACE, FRAME_COST * shares)
         for intake in intakes:
             intake.attempt.channel.their_window = window
-            intake.attempt.channel.put(protocol.message(protocol.WINDOW, window))
-            self.gate.send(intake.attempt, protocol.message(protocol.PACE, FRAME_COST * shares))
+            intake.attempt.channel.put(room)  # it leaves in one frame with the pace
+            self.gate.send(intake.attempt, pace)
 
     def take(self, attempt: Attempt, messages: list[Any]) -> None:
         for item in self.running[attempt.name].read(messages) if attempt.name else messages:

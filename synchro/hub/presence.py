@@ -1,4 +1,4 @@
-"""Finds the members that are out of reach, and gives them up in time. However many, it takes little of the hub's."""
+"""Finds the members that are out of reach, and gives them up in time. It looks less often when they are many."""
 
 from collections import OrderedDict
 from collections.abc import Callable

@@ -95,9 +95,9 @@ def duplicate(comm: MPI.Intracomm, wait: Callable[[Callable[[], bool]], object] 
 @cache
 def _communicators() -> list[MPI.Intracomm]:
     """For the link, the program, safepoints, and runs inside others. MPI has only so many, so they are kept."""
-    opened = segments.opened_together(os.getpid())
     control = duplicate(WORLD)
     if WORLD.size > 1:
+        opened = segments.opened_together(os.getpid())
         # In its first such call mpi4py holds the GIL. Made by mistake in a run, that could not even be reported.
         WORLD.allreduce(0)
         segments.free(opened)  # every rank has them by now, and a kill from outside would leave them behind

@@ -27,7 +27,7 @@ class Shelf:
         if not (self._file and self._file.waiting and self._file.handle.seek(0, 2) < 2 * self._file.waiting):
             self._file = _File()
         file, schema = self._file, rows.schema
-        start = file.handle.tell()
+        start = file.handle.seek(0, 2)
         try:
             pickle.dump((rows.records.tobytes(), rows.bulk), file.handle, pickle.HIGHEST_PROTOCOL)
         except OSError as error:
